@@ -1,0 +1,291 @@
+//! `{{…}}` placeholders in a job's fields.
+//!
+//! The language is closed on purpose: validation can check every placeholder, and a value is never read as a template.
+
+use std::{borrow::Cow, collections::BTreeMap, time::Duration};
+
+use jiff::{Span, ZonedDateTime};
+
+use crate::{
+    limits::shorten,
+    time::{self, Millis},
+};
+
+/// A field's text, split into what is literal and what is filled in.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Template<'a> {
+    pub parts: Vec<Part<'a>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Part<'a> {
+    Text(&'a str),
+    Value(Placeholder<'a>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Placeholder<'a> {
+    Param(&'a str),
+    Secret(&'a str),
+    ShardIndex,
+    ShardCount,
+    ShardParam,
+    RunId,
+    ScheduledTime { shifts: Vec<Shift>, format: Option<&'a str> },
+}
+
+/// A move in time: whole days follow the zone's calendar, and the rest is elapsed time.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Shift {
+    days: i64,
+    millis: i64,
+}
+
+/// What placeholders are filled from.
+pub struct Values<'a> {
+    pub params: &'a BTreeMap<String, String>,
+    pub secret: &'a dyn Fn(&str) -> Result<String, String>,
+    pub shard_index: u32,
+    pub shard_count: u32,
+    pub shard_param: &'a str,
+    pub run_id: &'a str,
+    pub scheduled_time: Millis,
+    pub zone: &'a str,
+}
+
+const NAMES: &str = "params.NAME, secrets.NAME, shard.index, shard.count, shard.param, run.id or scheduled_time";
+
+impl<'a> Template<'a> {
+    pub fn parse(text: &'a str) -> Result<Self, String> {
+        let mut parts = Vec::new();
+        let mut rest = text;
+        while let Some(mut open) = rest.find("{{") {
+            // In `{{{x}}}`, the outer braces are text.
+            open += rest[open + 2..].bytes().take_while(|&b| b == b'{').count();
+            parts.push(Part::Text(&rest[..open]));
+            let (pieces, after) = split_placeholder(&rest[open + 2..])?;
+            parts.push(part(&pieces)?);
+            rest = after;
+        }
+        parts.push(Part::Text(rest));
+        parts.retain(|part| *part != Part::Text(""));
+        Ok(Self { parts })
+    }
+
+    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder<'a>> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Value(placeholder) => Some(placeholder),
+            Part::Text(_) => None,
+        })
+    }
+
+    /// Fills in the placeholders, passing each value (and never the literal text) through `encode`.
+    pub fn render_with(
+        &self,
+        values: &Values,
+        encode: impl Fn(&str) -> Result<String, String>,
+    ) -> Result<String, String> {
+        let mut text = String::new();
+        for part in &self.parts {
+            match part {
+                Part::Text(literal) => text += literal,
+                Part::Value(placeholder) => text += &encode(&placeholder.value(values)?)?,
+            }
+        }
+        Ok(text)
+    }
+}
+
+/// Fills in the placeholders of `text`, with each value as it is.
+pub fn render(text: &str, values: &Values) -> Result<String, String> {
+    Template::parse(text)?.render_with(values, |value| Ok(value.into()))
+}
+
+/// Resolves a parameter's default, where only `scheduled_time` may stand.
+pub fn render_default(text: &str, scheduled_time: Millis, zone: &str) -> Result<String, String> {
+    let template = Template::parse(text)?;
+    if template.placeholders().any(|placeholder| !matches!(placeholder, Placeholder::ScheduledTime { .. })) {
+        return Err("only {{scheduled_time}} works in a parameter's default".into());
+    }
+    let (params, secret) = (&BTreeMap::new(), &|_: &str| Ok(String::new()));
+    let values =
+        Values { params, secret, shard_index: 0, shard_count: 1, shard_param: "", run_id: "", scheduled_time, zone };
+    template.render_with(&values, |value| Ok(value.into()))
+}
+
+impl Placeholder<'_> {
+    pub fn value<'v>(&self, values: &Values<'v>) -> Result<Cow<'v, str>, String> {
+        Ok(match self {
+            Self::Param(name) => {
+                values.params.get(*name).ok_or_else(|| format!("there is no parameter {name:?}"))?.into()
+            }
+            Self::Secret(name) => (values.secret)(name)?.into(),
+            Self::ShardIndex => values.shard_index.to_string().into(),
+            Self::ShardCount => values.shard_count.to_string().into(),
+            Self::ShardParam => values.shard_param.into(),
+            Self::RunId => values.run_id.into(),
+            Self::ScheduledTime { shifts, format } => {
+                let mut time = time::instant(values.scheduled_time).to_zoned_datetime(time::zone(values.zone)?);
+                for shift in shifts {
+                    time = shift.apply(&time).map_err(|error| format!("cannot shift the scheduled time: {error}"))?;
+                }
+                match format {
+                    Some(format) => write_date(format, &time)?.into(),
+                    None => time.timestamp().to_string().into(),
+                }
+            }
+        })
+    }
+}
+
+impl Shift {
+    fn parse(text: &str) -> Result<Self, String> {
+        let sign = if text.starts_with('-') { -1 } else { 1 };
+        let amount = text.strip_prefix(['-', '+']).unwrap_or(text);
+        let total = time::parse_duration(amount)?;
+        let days = amount.split_once(['d', 'D']).and_then(|(days, _)| days.trim().parse::<u64>().ok()).unwrap_or(0);
+        let rest = total.saturating_sub(Duration::from_secs(days * 86_400));
+        Ok(Self { days: sign * days as i64, millis: sign * rest.as_millis() as i64 })
+    }
+
+    fn apply(self, time: &ZonedDateTime) -> Result<ZonedDateTime, jiff::Error> {
+        time.checked_add(Span::new().try_days(self.days)?)?.checked_add(jiff::SignedDuration::from_millis(self.millis))
+    }
+}
+
+fn write_date(format: &str, time: &ZonedDateTime) -> Result<String, String> {
+    jiff::fmt::strtime::format(format, time).map_err(|error| format!("date({format:?}) is not a valid format: {error}"))
+}
+
+/// Splits what follows `{{` at each `|`, up to `}}`. Neither counts inside quotes.
+fn split_placeholder(text: &str) -> Result<(Vec<&str>, &str), String> {
+    let (mut pieces, mut start, mut quote) = (Vec::new(), 0, None);
+    for (at, c) in text.char_indices() {
+        match (quote, c) {
+            (Some(open), _) if c == open => quote = None,
+            (Some(_), _) => {}
+            (None, '"' | '\'') => quote = Some(c),
+            (None, '|') => {
+                pieces.push(text[start..at].trim());
+                start = at + 1;
+            }
+            (None, '}') if text[at..].starts_with("}}") => {
+                pieces.push(text[start..at].trim());
+                return Ok((pieces, &text[at + 2..]));
+            }
+            (None, _) => {}
+        }
+    }
+    Err(r#"a "{{" is never closed; for the braces themselves write {{"{{"}}"#.into())
+}
+
+fn unquote(text: &str) -> Option<&str> {
+    ['"', '\'']
+        .into_iter()
+        .find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote).filter(|s| !s.contains(quote)))
+}
+
+fn part<'a>(pieces: &[&'a str]) -> Result<Part<'a>, String> {
+    let (&head, filters) = pieces.split_first().ok_or("an empty placeholder")?;
+    let shown = shorten(head.into(), 60);
+    if head == "scheduled_time" {
+        return scheduled_time(filters).map(Part::Value);
+    }
+    if !filters.is_empty() {
+        return Err(format!("{shown} takes no filter: only scheduled_time does"));
+    }
+    if let Some(text) = unquote(head) {
+        return Ok(Part::Text(text));
+    }
+    Ok(Part::Value(match head.split_once('.') {
+        Some(("params", name)) if !name.is_empty() => Placeholder::Param(name),
+        Some(("secrets", name)) => {
+            crate::name::check(name).map_err(|error| format!("in {shown}: {error}"))?;
+            Placeholder::Secret(name)
+        }
+        Some(("shard", "index")) => Placeholder::ShardIndex,
+        Some(("shard", "count")) => Placeholder::ShardCount,
+        Some(("shard", "param")) => Placeholder::ShardParam,
+        Some(("run", "id")) => Placeholder::RunId,
+        _ => {
+            return Err(format!(
+                r#"unknown placeholder {shown:?}: use {NAMES}; for the braces themselves write {{{{"{{{{"}}}}"#
+            ));
+        }
+    }))
+}
+
+fn scheduled_time<'a>(filters: &[&'a str]) -> Result<Placeholder<'a>, String> {
+    let (mut shifts, mut format) = (Vec::new(), None);
+    for filter in filters {
+        let call = filter.strip_suffix(')').and_then(|call| call.split_once('('));
+        match call.and_then(|(name, argument)| Some((name.trim(), unquote(argument.trim())?))) {
+            _ if format.is_some() => return Err("date(…) must be the last filter".into()),
+            Some(("shift", amount)) => shifts.push(Shift::parse(amount)?),
+            Some(("date", pattern)) => {
+                write_date(pattern, &time::instant(0).to_zoned_datetime(jiff::tz::TimeZone::UTC))?;
+                format = Some(pattern);
+            }
+            _ => {
+                let shown = shorten((*filter).into(), 60);
+                return Err(format!(r#"unknown filter {shown:?}: use shift("-1d") or date("%Y-%m-%d")"#));
+            }
+        }
+    }
+    Ok(Placeholder::ScheduledTime { shifts, format })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(text: &str, at: &str, zone: &str) -> Result<String, String> {
+        let params = BTreeMap::from([("from".to_owned(), "{{secrets.key}}".to_owned())]);
+        let values = Values {
+            params: &params,
+            secret: &|name| Ok(format!("<{name}>")),
+            shard_index: 2,
+            shard_count: 4,
+            shard_param: "north",
+            run_id: "r1",
+            scheduled_time: at.parse::<jiff::Timestamp>().unwrap().as_millisecond(),
+            zone,
+        };
+        render(text, &values)
+    }
+
+    #[test]
+    fn values_are_filled_in_and_never_read_again() {
+        let text = r#"{{params.from}} {{ secrets.key }} {{shard.index}}/{{shard.count}} {{{shard.param}}} {{run.id}} {{"{{"}}.x}}"#;
+        assert_eq!(check(text, "2027-01-01T00:00:00Z", "").unwrap(), "{{secrets.key}} <key> 2/4 {north} r1 {{.x}}");
+    }
+
+    #[test]
+    fn yesterday_follows_the_zone_and_its_calendar_days() {
+        let yesterday = r#"{{scheduled_time | shift("-1d") | date("%Y-%m-%d")}}"#;
+        assert_eq!(check(yesterday, "2027-02-28T16:30:00Z", "Asia/Shanghai").unwrap(), "2027-02-28");
+        // 28 March has 23 hours in Berlin, so 24 hours before 00:30 on the 29th is still the 27th.
+        assert_eq!(check(yesterday, "2027-03-29T00:30:00+02:00", "Europe/Berlin").unwrap(), "2027-03-28");
+        let hours = yesterday.replace("-1d", "-24h");
+        assert_eq!(check(&hours, "2027-03-29T00:30:00+02:00", "Europe/Berlin").unwrap(), "2027-03-27");
+        assert_eq!(
+            check("{{scheduled_time}}", "2027-03-01T09:00:00+08:00", "Asia/Shanghai").unwrap(),
+            "2027-03-01T01:00:00Z"
+        );
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, cause) in [
+            ("{{param.x}}", "unknown placeholder"),
+            ("{{params.x", "never closed"),
+            ("{{secrets.../x}}", "not a valid name"),
+            ("{{scheduled_time | shift(\"1\")}}", "no unit"),
+            ("{{scheduled_time | upper}}", "unknown filter"),
+            ("{{run.id | date(\"%Y\")}}", "takes no filter"),
+        ] {
+            assert!(Template::parse(text).unwrap_err().contains(cause), "{text}");
+        }
+        assert!(render_default("{{run.id}}", 0, "").unwrap_err().contains("only"));
+    }
+}

@@ -1,0 +1,3 @@
+//! A Belfry scheduler node.
+
+pub mod store;

@@ -1,0 +1,132 @@
+//! Where a cluster's state is kept, and how its leader is chosen.
+//!
+//! A store holds definitions by key and a journal of numbered batches, and understands neither. No call hangs: each
+//! one that the store does not answer fails within a few seconds, save those documented as waiting.
+
+use async_trait::async_trait;
+use belfry_proto::store::Member;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+
+/// The most definitions in one commit. etcd takes 128 operations a transaction.
+pub const COMMIT_DEFINITIONS: usize = 100;
+/// The most bytes of keys and values in one commit. etcd takes 1.5 MiB a request.
+pub const COMMIT_BYTES: usize = 1400 * 1024;
+
+/// One atomic write by the leader.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Commit {
+    /// The batch's number: one more than the head's. The first is 1.
+    pub number: u64,
+    /// The batch.
+    pub batch: Bytes,
+    /// Definitions to put, or with `None` to delete. No key comes twice.
+    pub definitions: Vec<(String, Option<Bytes>)>,
+    /// Delete the batches numbered below this; 0 for none. Followers are not told.
+    pub trim_below: u64,
+}
+
+/// A piece of a snapshot.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Entry {
+    Definition { key: String, value: Bytes },
+    Batch { number: u64, batch: Bytes },
+}
+
+/// A point in the store's history, to follow on from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Position {
+    /// The number of the last batch; 0 in an empty store.
+    pub head: u64,
+    /// The store's own mark for that point.
+    pub revision: i64,
+}
+
+/// A scheduler's lease. Its membership, and its leadership if it has it, end with the lease.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lease(pub i64);
+
+/// One leadership. No two are equal, and only the present one can write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Term(pub i64);
+
+/// Who leads.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Leader {
+    pub term: Term,
+    pub lease: Lease,
+    pub member: Member,
+}
+
+/// How much room the store has.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub size_bytes: u64,
+    /// 0 where there is none.
+    pub quota_bytes: u64,
+    /// So little is left that new runs and definitions should wait, leaving the rest to results and checkpoints.
+    pub nearly_full: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// No answer came. A write may or may not have gone in.
+    #[error("the store is not answering: {0}")]
+    Unavailable(String),
+    /// The write did not go in, for lack of room.
+    #[error("the store is full: {0}")]
+    Full(String),
+    /// The lease has run out, or the term is over.
+    #[error("this scheduler's lease or leadership has ended")]
+    Deposed,
+    /// The history that was asked for is gone: load again.
+    #[error("the store's history has moved on")]
+    Compacted,
+}
+
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// "etcd" or "sqlite".
+    fn kind(&self) -> &'static str;
+
+    /// Streams everything as of one moment, a slice at a time: all definitions in key order, then all batches in
+    /// number order. The moment is no earlier than the call.
+    async fn load(&self) -> Result<(Position, BoxStream<'static, Result<Vec<Entry>, StoreError>>), StoreError>;
+
+    /// Streams each commit after `from`, whole and in order, with the position just after it. It waits for more, and
+    /// ends only with an error.
+    async fn follow(
+        &self,
+        from: Position,
+    ) -> Result<BoxStream<'static, Result<(Commit, Position), StoreError>>, StoreError>;
+
+    /// Takes a lease and lists `member` under it.
+    async fn join(&self, member: &Member) -> Result<Lease, StoreError>;
+
+    /// Starts the lease's time again, or fails with `Deposed` if it has run out.
+    async fn renew(&self, lease: Lease) -> Result<(), StoreError>;
+
+    /// Ends the lease at once.
+    async fn leave(&self, lease: Lease) -> Result<(), StoreError>;
+
+    /// The schedulers whose leases are live.
+    async fn members(&self) -> Result<Vec<Member>, StoreError>;
+
+    /// Makes `member` the leader if there is none. Returns whoever leads then, and the head as of that moment.
+    /// Fails with `Deposed` if there is no leader and the lease has run out.
+    async fn campaign(&self, lease: Lease, member: &Member) -> Result<(Leader, u64), StoreError>;
+
+    /// Waits until `term` may be over. It can return early, so the caller looks again with [`Store::campaign`].
+    async fn await_end(&self, term: Term);
+
+    /// Writes `commit` if `term` still leads and the head is just before it. After `Unavailable`, send the same commit
+    /// again: that succeeds, and writes nothing more, if the first went in and the term still leads.
+    async fn commit(&self, term: Term, commit: &Commit) -> Result<(), StoreError>;
+
+    /// Succeeds only if `term` led at some moment after the call began. It writes nothing, and works on a full store.
+    async fn confirm(&self, term: Term) -> Result<(), StoreError>;
+
+    /// Frees the room that deleted values take, and lifts a full store's alarm once it can. The leader calls it about
+    /// once a second, beside its commits.
+    async fn maintain(&self) -> Result<Usage, StoreError>;
+}
