@@ -1,10 +1,16 @@
 //! What Belfry's scheduler, agent and CLI share: the job model and the connection to a cluster.
 
 pub mod address;
+#[cfg(feature = "jobs")]
+pub mod calendar;
 pub mod client;
+#[cfg(feature = "jobs")]
+pub mod job;
 pub mod limits;
 pub mod logging;
 pub mod name;
+#[cfg(feature = "jobs")]
+pub mod schedule;
 pub mod template;
 pub mod time;
 pub mod tls;

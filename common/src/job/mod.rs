@@ -1,0 +1,25 @@
+//! The rules for jobs, calendars and channels, which the CLI, the API and the console share.
+//!
+//! Validating a definition also makes it canonical: what equals its default is unset, and what has no order is sorted.
+//! Two definitions with one meaning then compare equal. Compare the messages: a JSON body's bytes vary.
+
+mod action;
+mod changes;
+mod cycle;
+mod definitions;
+mod http;
+mod invalid;
+mod params;
+mod policy;
+pub(crate) mod scalar;
+mod settings;
+mod validate;
+
+pub use changes::changes;
+pub use cycle::find_cycle;
+pub use definitions::{validate_calendar, validate_channel};
+pub use invalid::{Invalid, nearest};
+pub(crate) use invalid::{did_you_mean, quoted};
+pub use params::check_overrides;
+pub use policy::Policy;
+pub use validate::{ValidJob, validate};
