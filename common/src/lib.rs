@@ -5,7 +5,11 @@ pub mod address;
 pub mod calendar;
 pub mod client;
 #[cfg(feature = "jobs")]
+pub mod crontab;
+#[cfg(feature = "jobs")]
 pub mod job;
+#[cfg(feature = "jobs")]
+pub mod jobfile;
 pub mod limits;
 pub mod logging;
 pub mod name;
