@@ -98,7 +98,7 @@ impl Spans {
         self.0[from..].iter().take_while(|span| month_of(span.0) <= this).fold(0, |days, &(first, last)| {
             let first = if month_of(first) < this { 1 } else { first.day() };
             let last = if month_of(last) > this { month.length } else { last.day() };
-            days | (1 << last) - (1 << (first - 1))
+            days | ((1 << last) - (1 << (first - 1)))
         })
     }
 }

@@ -63,7 +63,7 @@ impl DayRule {
         });
         let weekdays = self.nth_weekdays.iter().fold(month.on_weekdays(self.weekdays), |days, rule| {
             let week_start = rule.nth.map_or(month.length as u8 - 7, |nth| (nth - 1) * 7);
-            days | month.on_weekdays(1 << rule.weekday) & 0x7f << week_start
+            days | (month.on_weekdays(1 << rule.weekday) & (0x7f << week_start))
         });
         if self.either { dates | weekdays } else { dates & weekdays }
     }
@@ -107,7 +107,7 @@ impl Days<'_> {
             .take_while(move |month| month.first_day <= last)
             .flat_map(move |month| {
                 let (passed, ahead) = ((first - month.first_day).clamp(0, 31), (last - month.first_day).min(31));
-                let days = self.of(month) >> passed << passed & u32::MAX >> (31 - ahead);
+                let days = (self.of(month) >> passed << passed) & (u32::MAX >> (31 - ahead));
                 bits(days).map(move |day| month.first_day + i64::from(day))
             })
     }

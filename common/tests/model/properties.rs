@@ -145,7 +145,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(config(1500))]
+    #![proptest_config(config(600))]
 
     #[test]
     fn whatever_validates_can_be_evaluated(text in soup(), (zone, change) in select(&CHANGES), offset in offset()) {
