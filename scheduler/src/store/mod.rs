@@ -3,6 +3,9 @@
 //! A store holds definitions by key and a journal of numbered batches, and understands neither. No call hangs: each
 //! one that the store does not answer fails within a few seconds, save those documented as waiting.
 
+pub mod etcd;
+pub mod sqlite;
+
 use async_trait::async_trait;
 use belfry_proto::store::Member;
 use bytes::Bytes;
@@ -24,6 +27,14 @@ pub struct Commit {
     pub definitions: Vec<(String, Option<Bytes>)>,
     /// Delete the batches numbered below this; 0 for none. Followers are not told.
     pub trim_below: u64,
+}
+
+impl Commit {
+    /// Its keys and values together, as [`COMMIT_BYTES`] counts them.
+    pub fn bytes(&self) -> usize {
+        let definitions = self.definitions.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, Bytes::len));
+        self.batch.len() + definitions.sum::<usize>()
+    }
 }
 
 /// A piece of a snapshot.
@@ -83,6 +94,11 @@ pub enum StoreError {
     #[error("the store's history has moved on")]
     Compacted,
 }
+
+/// Why a store cannot be used with the options given.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct OpenError(String);
 
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
