@@ -191,7 +191,7 @@ impl<'a> Set<'a> {
         let cycle = job::find_cycle(starts, parents).unwrap_or_default();
         if let Some((place, _)) = cycle.first().and_then(|first| self.followers.get(first)) {
             let chain = shorten(cycle.iter().map(JobName::short).collect::<Vec<_>>().join(" after "), 500);
-            let message = format!("these jobs wait for each other: {chain}; remove one link");
+            let message = format!("these jobs form a cycle: {chain}; remove one link");
             self.problems.push(Fault::new(place.line, "after", message).in_file(place.file));
         }
     }

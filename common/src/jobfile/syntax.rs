@@ -10,8 +10,20 @@ pub const NO_ANCHOR: &str = "this alias has no anchor before it in the same docu
 pub const BRACES_AS_KEY: &str = r#"YAML reads a leading {{ or [ as structure: add quotes, as in "{{params.from}}""#;
 
 pub fn explain(text: &str, error: &ScanError) -> Fault {
-    let (number, cause) = (error.marker().line().min(text.lines().count().max(1)), error.info());
-    let line = text.lines().nth(number.saturating_sub(1)).unwrap_or_default();
+    let cause = error.info();
+    let lines = || text.lines().zip(1..=error.marker().line());
+    // A key without its colon is noticed only on the next line that has content.
+    let keyless = lines().filter(|&(line, number)| {
+        let line = line.trim();
+        number < error.marker().line() && !line.is_empty() && !line.starts_with('#')
+    });
+    let keyless = keyless.last().filter(|(line, _)| {
+        (cause.contains("simple key") || cause.contains("mapping values"))
+            && line.contains([':', '：'])
+            && !line.contains(": ")
+            && !line.trim_end().ends_with(':')
+    });
+    let (line, number) = keyless.or(lines().last()).unwrap_or(("", 1));
     let message = advice(line, cause).unwrap_or_else(|| format!("not valid YAML: {cause}"));
     Fault::new(number, "", message)
 }

@@ -93,7 +93,7 @@ impl Node {
 pub fn for_each_definition(text: &str, take: &mut dyn FnMut(&Node) -> ControlFlow<()>) -> Result<(), Fault> {
     // The scanner would buffer all of a JSON file, in case it turned out to be a key. After `---` it cannot be one.
     let is_json = text.starts_with(['[', '{']);
-    let source = if is_json { Cow::Owned(format!("--- {text}")) } else { Cow::Borrowed(text) };
+    let source = if is_json { Cow::Owned(format!("--- {}", join_surrogates(text))) } else { Cow::Borrowed(text) };
     let mut tree = Builder {
         parser: Parser::new_from_str(&source),
         text,
@@ -119,6 +119,23 @@ pub fn for_each_definition(text: &str, take: &mut dyn FnMut(&Node) -> ControlFlo
             }
         }
     }
+}
+
+/// JSON writers escape an emoji as two halves, `\ud83d\ude00`, which the YAML parser refuses.
+fn join_surrogates(text: &str) -> Cow<'_, str> {
+    let has_half = text.contains("\\ud") || text.contains("\\uD");
+    if !has_half || serde_json::from_str::<serde_json::Value>(text).is_err() {
+        return text.into();
+    }
+    let (mut joined, mut rest) = (String::new(), text);
+    while let Some(at) = rest.find('\\') {
+        let pair = rest.get(at..at + 12).and_then(|pair| serde_json::from_str::<char>(&format!("\"{pair}\"")).ok());
+        // In valid JSON, an ASCII character follows each backslash.
+        joined += &rest[..if pair.is_some() { at } else { at + 2 }];
+        joined.extend(pair);
+        rest = &rest[at + if pair.is_some() { 12 } else { 2 }..];
+    }
+    (joined + rest).into()
 }
 
 /// An anchored node, and what it adds to the limits at each use.
