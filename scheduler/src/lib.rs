@@ -1,3 +1,4 @@
 //! A Belfry scheduler node.
 
+pub mod server;
 pub mod store;
