@@ -76,6 +76,15 @@ fn is_field(word: &str) -> bool {
 }
 
 fn entry(text: &str, system: bool) -> Result<Entry<'_>, String> {
+    let schedule_words = if text.starts_with('@') { 1 } else { 5 };
+    if text
+        .split(BLANKS)
+        .filter(|word| !word.is_empty())
+        .take(schedule_words)
+        .any(|word| word.contains(char::is_whitespace))
+    {
+        return Err("the schedule has a no-break or full-width space, which cron does not take: retype it".into());
+    }
     let (schedule, rest) = match word(text) {
         (reboot, _) if reboot.eq_ignore_ascii_case("@reboot") => {
             return Err(

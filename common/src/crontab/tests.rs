@@ -181,6 +181,7 @@ fn a_table_reads_the_same_however_it_was_saved() {
     {
         assert_eq!(convert(bytes), clean);
     }
+    assert_problems(&convert("0 0\u{a0}12 * * ? ls").errors, &[(1, "no-break")]);
     assert_problems(&convert(b"@daily ls caf\xe9").errors, &[(1, "not UTF-8")]);
 }
 

@@ -29,6 +29,7 @@ use crate::{
     job::{self, Invalid},
     limits::shorten,
     name::JobName,
+    schedule::Schedule,
 };
 
 /// The size of one file, also once its aliases are expanded.
@@ -129,6 +130,8 @@ struct Set<'a> {
     defined: HashMap<(Kind, JobName), Place<'a>>,
     /// The jobs that have an `after`: where it stands, and whom it names.
     followers: HashMap<JobName, (Place<'a>, Vec<JobName>)>,
+    /// A cron expression is compiled once for as long as some schedule holds it.
+    schedules: Vec<Schedule>,
 }
 
 impl<'a> Set<'a> {
@@ -153,6 +156,7 @@ impl<'a> Set<'a> {
                     let place = Place { file, line: node.line_of("after") };
                     self.followers.insert(valid.name.clone(), (place, parents.collect()));
                 }
+                self.schedules.extend(valid.schedule);
                 self.definitions.jobs.push(valid.job);
                 Ok((Kind::Job, valid.name))
             }

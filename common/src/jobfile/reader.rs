@@ -196,6 +196,8 @@ impl<'a> Field<'a> {
 
     pub fn number(&self) -> Option<u32> {
         let text = self.text()?.trim();
+        // Some JSON writers give every number a fraction.
+        let text = text.strip_suffix(".0").unwrap_or(text);
         text.parse().ok().or_else(|| match !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit()) {
             true => self.refuse(format!("{} is too large", quoted(text))),
             false => self.refuse(format!("expected a whole number from 0 up, not {}", quoted(text))),
@@ -257,6 +259,9 @@ fn unknown_field(entry: &Entry, names: Names) -> String {
     }
     if entry.key.starts_with(|c: char| c.is_whitespace() && !c.is_ascii()) {
         return format!("{unknown}: it is indented with no-break or full-width spaces; retype them as plain spaces");
+    }
+    if entry.key.starts_with("//") {
+        return format!("{unknown}: a comment starts with #, not with //");
     }
     let sections: &[_] = match names {
         fields::JOB => &fields::JOB_SECTIONS,

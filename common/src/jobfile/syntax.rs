@@ -19,7 +19,7 @@ pub fn explain(text: &str, error: &ScanError) -> Fault {
     });
     let keyless = keyless.last().filter(|(line, _)| {
         (cause.contains("simple key") || cause.contains("mapping values"))
-            && line.contains([':', '：'])
+            && (line.contains([':', '：']) || line.trim_start().starts_with("//"))
             && !line.contains(": ")
             && !line.trim_end().ends_with(':')
     });
@@ -35,6 +35,12 @@ fn advice(line: &str, cause: &str) -> Option<String> {
     let value = content.split_once(": ").map_or(content, |(_, value)| value).trim_start();
     let advice = if cause.contains("recursion limit") {
         "this is nested too many levels deep"
+    } else if content.starts_with("```") {
+        "this is a Markdown fence: remove it, and the one that closes it"
+    } else if content.starts_with("//") || content.starts_with("/*") {
+        "a comment starts with #, not with // or /*"
+    } else if content.contains(":\u{a0}") || content.contains(":\u{3000}") {
+        "a no-break or full-width space follows the colon: retype it as a plain space"
     } else if looks_like_crontab(content) {
         "this looks like a line of a crontab: convert the file with `belfry import crontab`"
     } else if let Some(cron) = unquoted_cron(content) {

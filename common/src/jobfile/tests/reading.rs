@@ -77,7 +77,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
 fn json_reads_as_programs_write_it() {
     let expected = good("- {name: a, shell: 'echo 😀/\\ud83d\\ude00', retries: 2}\n- {name: b, handler: h}");
     let compact =
-        r#"[{"name":"a","shell":"echo \ud83d\ude00\/\\ud83d\\ude00","retries":2},{"name":"b","handler":"h"}]"#;
+        r#"[{"name":"a","shell":"echo \ud83d\ude00\/\\ud83d\\ude00","retries":2.0},{"name":"b","handler":"h"}]"#;
     assert_eq!(good(compact), expected);
     let pretty = serde_json::to_string_pretty(&serde_json::from_str::<serde_json::Value>(compact).unwrap()).unwrap();
     assert_eq!(good(&pretty), expected);
