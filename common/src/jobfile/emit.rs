@@ -126,10 +126,10 @@ fn scalar(text: &str, in_brackets: bool) -> Cow<'_, str> {
 fn is_plain(text: &str, in_brackets: bool) -> bool {
     const WORDS: [&str; 9] = ["null", "true", "false", "yes", "no", "on", "off", "y", "n"];
     let start = ["--", "-", "./", "../", "~/"].iter().find_map(|lead| text.strip_prefix(lead)).unwrap_or(text);
-    start.starts_with(|c: char| c.is_alphabetic() || matches!(c, '/' | '$'))
-        && !text.ends_with(|c: char| c.is_whitespace() || c == ':')
-        && !text.contains(": ")
-        && !text.contains(" #")
-        && !(in_brackets && text.contains([',', '[', ']', '{', '}', '?', ':']))
-        && !WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
+    let has_syntax = text.ends_with(|c: char| c.is_whitespace() || c == ':')
+        || text.contains(": ")
+        || text.contains(" #")
+        || (in_brackets && text.contains([',', '[', ']', '{', '}', '?', ':']));
+    let is_word = WORDS.iter().any(|word| word.eq_ignore_ascii_case(text));
+    start.starts_with(|c: char| c.is_alphabetic() || matches!(c, '/' | '$')) && !has_syntax && !is_word
 }
