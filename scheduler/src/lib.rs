@@ -1,4 +1,6 @@
 //! A Belfry scheduler node.
 
+#[cfg(test)]
+mod certificates;
 pub mod server;
 pub mod store;

@@ -3,6 +3,8 @@
 //! A store holds definitions by key and a journal of numbered batches, and understands neither. No call hangs: each
 //! one that the store does not answer fails within a few seconds, save those documented as waiting.
 
+#[cfg(test)]
+mod conformance;
 pub mod etcd;
 pub mod sqlite;
 
