@@ -1,0 +1,122 @@
+//! `ClusterService`.
+
+use belfry_common::time;
+use belfry_proto::v1::{self, Role, cluster_service_server::ClusterService};
+use tonic::{Request, Response};
+
+use super::{Answer, Api, authorize, page::Page};
+use crate::{
+    access::Caller,
+    engine::{Agent, Engine},
+    refusal::Refusal,
+    state::in_group,
+    view,
+};
+
+const HOUR: i64 = 3_600_000;
+
+#[tonic::async_trait]
+impl ClusterService for Api {
+    async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Answer<v1::ClusterStatus> {
+        let (caller, _) = authorize(request, Role::Viewer)?;
+        let mut status = self.node.call(move |engine| Ok(status(engine, &caller))).await?;
+        let (store, usage, me) = (self.node.store(), self.node.usage(), &self.node.config().member);
+        let mut members = store.members().await.map_err(|error| Refusal::Unavailable(error.to_string()))?;
+        members.sort_by(|a, b| (&a.name, &a.address).cmp(&(&b.name, &b.address)));
+        // A scheduler that was killed and started again is listed twice until its old lease ends.
+        members.dedup_by(|a, b| (&a.name, &a.address) == (&b.name, &b.address));
+        status.schedulers.extend(members.into_iter().map(|member| v1::Scheduler {
+            leader: (&member.name, &member.address) == (&me.name, &me.address),
+            name: member.name,
+            address: member.address,
+            version: member.version,
+        }));
+        let (size_bytes, quota_bytes) = (usage.size_bytes, usage.quota_bytes);
+        status.store =
+            Some(v1::StoreStatus { kind: store.kind().into(), size_bytes, quota_bytes, healthy: !usage.nearly_full });
+        Ok(Response::new(status))
+    }
+
+    async fn list_agents(&self, request: Request<v1::ListAgentsRequest>) -> Answer<v1::ListAgentsResponse> {
+        let (caller, request) = authorize(request, Role::Viewer)?;
+        let page = Page::new(request.page_size, &request.page_token)?;
+        self.answer(move |engine| {
+            let rest = engine.agents(&page.after).map(|agent| (&agent.name, agent));
+            let (agents, next_page_token) =
+                page.fill(rest, |_, agent| caller.shares(&agent.groups).then(|| view::agent(agent)));
+            Ok(v1::ListAgentsResponse { agents, next_page_token })
+        })
+        .await
+    }
+
+    async fn get_agent(&self, request: Request<v1::GetAgentRequest>) -> Answer<v1::Agent> {
+        let (caller, request) = authorize(request, Role::Viewer)?;
+        self.answer(move |engine| agent(engine, &caller, &request.name).map(view::agent)).await
+    }
+
+    async fn drain_agent(&self, request: Request<v1::DrainAgentRequest>) -> Answer<v1::Agent> {
+        let (caller, request) = authorize(request, Role::Operator)?;
+        self.answer(move |engine| set_drained(engine, &caller, &request.name, true)).await
+    }
+
+    async fn undrain_agent(&self, request: Request<v1::UndrainAgentRequest>) -> Answer<v1::Agent> {
+        let (caller, request) = authorize(request, Role::Operator)?;
+        self.answer(move |engine| set_drained(engine, &caller, &request.name, false)).await
+    }
+}
+
+fn agent<'a>(engine: &'a Engine, caller: &Caller, name: &str) -> Result<&'a Agent, Refusal> {
+    belfry_common::name::check(name)?;
+    let unknown = || Refusal::NotFound(format!("there is no agent {name}; `belfry agent list` shows the agents"));
+    engine.agent(name).filter(|agent| caller.shares(&agent.groups)).ok_or_else(unknown)
+}
+
+fn set_drained(engine: &mut Engine, caller: &Caller, name: &str, drained: bool) -> Result<v1::Agent, Refusal> {
+    if !caller.owns(&agent(engine, caller, name)?.groups) {
+        return Err(Refusal::Denied(format!(
+            "agent {name} also serves groups that token {:?} may not touch",
+            caller.name()
+        )));
+    }
+    engine.set_drained(name, drained);
+    agent(engine, caller, name).map(view::agent)
+}
+
+fn status(engine: &Engine, caller: &Caller) -> v1::ClusterStatus {
+    let (state, groups) = (engine.state(), &caller.token.groups);
+    let (pending_runs, running_runs) = engine.live_runs(groups);
+    let job_count = match groups.is_empty() {
+        true => state.jobs.len(),
+        false => groups.iter().map(|group| in_group(&state.names, group).count()).sum(),
+    };
+    let this_hour = engine.now().wall / HOUR;
+    let activity = (this_hour - 23..=this_hour).map(|hour| {
+        let records = state.activity.range((hour, String::new())..(hour + 1, String::new()));
+        let mut sum = v1::RunTotals::default();
+        for totals in records.filter(|(_, record)| caller.sees(&record.group)).filter_map(|(_, record)| record.totals) {
+            sum.succeeded += totals.succeeded;
+            sum.failed += totals.failed;
+            sum.timed_out += totals.timed_out;
+            sum.cancelled += totals.cancelled;
+            sum.lost += totals.lost;
+            sum.skipped += totals.skipped;
+            sum.missed += totals.missed;
+        }
+        v1::Activity { start_time: Some(time::to_timestamp(hour * HOUR)), totals: Some(sum) }
+    });
+    v1::ClusterStatus {
+        leader: engine.config().name.clone(),
+        epoch: state.meta.epoch,
+        uid: format!("{:016x}", state.meta.uid),
+        agent_count: engine.agents("").filter(|agent| agent.is_connected() && caller.shares(&agent.groups)).count()
+            as u32,
+        job_count: job_count as u64,
+        pending_runs,
+        running_runs,
+        warnings: engine.warnings(groups),
+        format_level: state.meta.format,
+        leader_since: Some(time::to_timestamp(engine.elected())),
+        activity: activity.collect(),
+        ..Default::default()
+    }
+}

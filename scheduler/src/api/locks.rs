@@ -1,0 +1,95 @@
+//! `LockService`.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use belfry_common::{
+    name::{self, DEFAULT_GROUP},
+    time::{self, format_duration},
+};
+use belfry_proto::{
+    v1::{self, Role, lock_service_server::LockService},
+    wkt::{self, Empty},
+};
+use tonic::Request;
+
+use super::{Answer, Api, authorize, group_filter, page::Page, request_id};
+use crate::{access::Caller, engine::Acquire, refusal::Refusal};
+
+const TEXT_BYTES: usize = 200;
+const DAY: Duration = Duration::from_secs(86_400);
+const DEFAULT_TTL: Duration = Duration::from_secs(30);
+
+#[tonic::async_trait]
+impl LockService for Api {
+    async fn acquire_lock(&self, request: Request<v1::AcquireLockRequest>) -> Answer<v1::AcquireLockResponse> {
+        let (caller, request) = authorize(request, Role::Operator)?;
+        let ask = Acquire {
+            name: lock_name(&caller, &request.name)?,
+            owner: text("owner", &request.owner)?.into(),
+            ttl: duration("ttl", request.ttl, Duration::from_secs(1)..=DAY)?.unwrap_or(DEFAULT_TTL),
+            hold: duration("hold", request.hold, Duration::ZERO..=366 * DAY)?.unwrap_or_default(),
+            sticky: duration("sticky", request.sticky, Duration::ZERO..=366 * DAY)?.unwrap_or_default(),
+            request_id: request_id(request.request_id)?,
+        };
+        self.answer(move |engine| {
+            engine.acquire_lock(&ask).map(|(acquired, lock)| v1::AcquireLockResponse { acquired, lock: Some(lock) })
+        })
+        .await
+    }
+
+    async fn renew_lock(&self, request: Request<v1::RenewLockRequest>) -> Answer<v1::Lock> {
+        let (caller, request) = authorize(request, Role::Operator)?;
+        let name = lock_name(&caller, &request.name)?;
+        self.answer(move |engine| engine.renew_lock(&name, &request.owner, request.fencing_token)).await
+    }
+
+    async fn release_lock(&self, request: Request<v1::ReleaseLockRequest>) -> Answer<Empty> {
+        let (caller, request) = authorize(request, Role::Operator)?;
+        let name = lock_name(&caller, &request.name)?;
+        self.answer(move |engine| engine.release_lock(&name, &request.owner, request.fencing_token).map(|()| Empty {}))
+            .await
+    }
+
+    async fn list_locks(&self, request: Request<v1::ListLocksRequest>) -> Answer<v1::ListLocksResponse> {
+        let (caller, request) = authorize(request, Role::Viewer)?;
+        let (page, group) = (Page::new(request.page_size, &request.page_token)?, group_filter(&caller, request.group)?);
+        self.answer(move |engine| {
+            let rest = page.rest(&engine.state().locks, group.as_deref());
+            let (locks, next_page_token) =
+                page.fill(rest, |key, lock| caller.sees(name::group_of(key)).then(|| engine.show_lock(lock)));
+            Ok(v1::ListLocksResponse { locks, next_page_token })
+        })
+        .await
+    }
+}
+
+/// `GROUP/KEY`, in one of the caller's groups.
+fn lock_name(caller: &Caller, given: &str) -> Result<String, Refusal> {
+    let (group, key) = given.split_once('/').unwrap_or((DEFAULT_GROUP, given));
+    name::check(group)
+        .map_err(|error| Refusal::invalid("name", format!("the part before the first '/' is a group: {error}")))?;
+    caller.require_group(group)?;
+    Ok(format!("{group}/{}", text("name", key)?))
+}
+
+fn text<'a>(field: &str, text: &'a str) -> Result<&'a str, Refusal> {
+    match text.len() {
+        0 => Err(Refusal::invalid(field, "it is required")),
+        1..=TEXT_BYTES => Ok(text),
+        _ => Err(Refusal::invalid(field, format!("it is longer than {TEXT_BYTES} bytes"))),
+    }
+}
+
+fn duration(
+    field: &str,
+    given: Option<wkt::Duration>,
+    range: RangeInclusive<Duration>,
+) -> Result<Option<Duration>, Refusal> {
+    match given.map(|given| (given.seconds < 0 || given.nanos < 0, time::from_proto_duration(&given))) {
+        Some((negative, duration)) if negative || !range.contains(&duration) => {
+            let (least, most) = (format_duration(*range.start()), format_duration(*range.end()));
+            Err(Refusal::invalid(field, format!("it must be from {least} to {most}")))
+        }
+        given => Ok(given.map(|(_, duration)| duration)),
+    }
+}

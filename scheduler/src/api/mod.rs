@@ -1,0 +1,174 @@
+//! The gRPC services, as the leader answers them. Each call checks its token, validates its request, and hands the
+//! engine one action.
+
+mod agents;
+mod cluster;
+mod forecast;
+mod jobs;
+mod locks;
+mod logs;
+mod page;
+mod runs;
+mod tokens;
+
+use std::{pin::Pin, sync::Arc, time::Duration};
+
+use belfry_common::{
+    limits::MESSAGE_BYTES,
+    name::{self, JobName},
+    time::{self, Millis},
+};
+use belfry_proto::{
+    agent::agent_service_server::AgentServiceServer,
+    v1::{
+        Role, cluster_service_server::ClusterServiceServer, job_service_server::JobServiceServer,
+        lock_service_server::LockServiceServer, run_service_server::RunServiceServer,
+        token_service_server::TokenServiceServer,
+    },
+    wkt,
+};
+use futures::{Stream, StreamExt};
+use tonic::{Request, Response, Status, service::Routes};
+
+use crate::{
+    access::{self, Caller},
+    engine::Engine,
+    node::Node,
+    output::Outputs,
+    refusal::Refusal,
+};
+
+type Answer<T> = Result<Response<T>, Status>;
+type Feed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+#[derive(Clone)]
+pub struct Api {
+    pub node: Node,
+    pub outputs: Arc<Outputs>,
+}
+
+impl Api {
+    pub fn router(self) -> axum::Router {
+        macro_rules! serve {
+            ($server:ident) => {
+                $server::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES)
+            };
+        }
+        let services = Routes::new(serve!(JobServiceServer))
+            .add_service(serve!(RunServiceServer))
+            .add_service(serve!(ClusterServiceServer))
+            .add_service(serve!(LockServiceServer))
+            .add_service(serve!(TokenServiceServer))
+            .add_service(serve!(AgentServiceServer));
+        // Every call is authenticated here, before its body is read, so a new one cannot be left open.
+        let node = self.node;
+        services.into_axum_router().layer(axum::middleware::from_fn(
+            move |mut request: axum::extract::Request, next: axum::middleware::Next| {
+                let caller = authenticate(&node, request.headers());
+                async move {
+                    match caller {
+                        Ok(caller) => {
+                            request.extensions_mut().insert(caller);
+                            next.run(request).await
+                        }
+                        Err(refusal) => Status::from(refusal).into_http(),
+                    }
+                }
+            },
+        ))
+    }
+
+    /// Answers with what `action` returns, once that is committed.
+    async fn answer<T: Send + 'static>(
+        &self,
+        action: impl FnMut(&mut Engine) -> Result<T, Refusal> + Send + 'static,
+    ) -> Answer<T> {
+        Ok(Response::new(self.node.call(action).await?))
+    }
+
+    /// Ends a stream when its caller's token is revoked or expires.
+    fn guard<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        stream: impl Stream<Item = Result<T, Refusal>> + Send + 'static,
+    ) -> Feed<T> {
+        let revoked = Box::pin(revoked(self.node.clone(), caller.clone()));
+        Box::pin(futures::stream::unfold(Some((Box::pin(stream), revoked)), |state| async {
+            let (mut stream, mut revoked) = state?;
+            let item = tokio::select! {
+                biased;
+                refusal = &mut revoked => Err(refusal),
+                item = stream.next() => item?,
+            };
+            let state = item.is_ok().then_some((stream, revoked));
+            Some((item.map_err(Status::from), state))
+        }))
+    }
+}
+
+pub(crate) fn authenticate(node: &Node, headers: &http::HeaderMap) -> Result<Caller, Refusal> {
+    let header = headers.get(http::header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let bearer =
+        header.and_then(|header| header.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let Some(secret) = bearer.map(|(_, secret)| secret.trim()).filter(|secret| !secret.is_empty()) else {
+        let advice = "set BELFRY_TOKEN or --token-file, or send the header `authorization: Bearer TOKEN`";
+        return Err(Refusal::Unauthenticated(format!("the call has no token: {advice}")));
+    };
+    node.tokens().borrow().check(&access::hash(secret), node.now().wall).cloned()
+}
+
+/// Completes when the caller's token is no longer valid.
+async fn revoked(node: Node, caller: Caller) -> Refusal {
+    let mut tokens = node.tokens();
+    loop {
+        let now = node.now().wall;
+        if let Err(refusal) = tokens.borrow_and_update().check(&caller.hash, now) {
+            return refusal;
+        }
+        // The wall clock may step, so an expiry is looked at each minute too.
+        let wait = caller.expiry().map_or(Millis::MAX, |expiry| expiry - now).clamp(1, 60_000);
+        _ = tokio::time::timeout(Duration::from_millis(wait as u64), tokens.changed()).await;
+    }
+}
+
+/// The caller, if it has `role`, and the request's message.
+fn authorize<T>(request: Request<T>, role: Role) -> Result<(Caller, T), Refusal> {
+    let caller = caller(&request)?;
+    caller.require(role)?;
+    Ok((caller, request.into_inner()))
+}
+
+fn caller<T>(request: &Request<T>) -> Result<Caller, Refusal> {
+    request.extensions().get().cloned().ok_or_else(|| Refusal::Unauthenticated("the call has no token".into()))
+}
+
+/// A `GROUP/NAME` in one of the caller's groups.
+fn address(caller: &Caller, text: &str) -> Result<JobName, Refusal> {
+    let name: JobName = text.parse()?;
+    caller.require_group(name.group())?;
+    Ok(name)
+}
+
+/// A filter by group, which must be one of the caller's.
+fn group_filter(caller: &Caller, group: String) -> Result<Option<String>, Refusal> {
+    if group.is_empty() {
+        return Ok(None);
+    }
+    name::check(&group).map_err(|error| Refusal::invalid("group", error))?;
+    caller.require_group(&group)?;
+    Ok(Some(group))
+}
+
+fn request_id(id: String) -> Result<String, Refusal> {
+    if id.len() > 100 { Err(Refusal::invalid("request_id", "it is longer than 100 bytes")) } else { Ok(id) }
+}
+
+fn instant(field: &str, time: Option<wkt::Timestamp>) -> Result<Option<Millis>, Refusal> {
+    const YEAR_9999: Millis = 253_370_764_800_000;
+    match time.as_ref().map(time::from_timestamp) {
+        Some(time) if !(0..YEAR_9999).contains(&time) => {
+            Err(Refusal::invalid(field, "it is not between the years 1970 and 9998"))
+        }
+        time => Ok(time),
+    }
+}

@@ -1,0 +1,151 @@
+//! Deciding which alerts to raise. They wait in the store until a channel has taken them; sending is not done here.
+
+use belfry_common::{name::JobName, time::format_duration};
+use belfry_proto::{
+    store::{Alert, Trouble},
+    v1::AlertEvent,
+};
+
+use super::{Engine, Event, apply::DEFAULT_CHANNEL};
+use crate::state::{Job, Uid, in_group};
+
+/// Alerts that wait to be sent. Past this the oldest is dropped.
+const MAX_WAITING: usize = 2000;
+/// How often a job that fails and recovers by turns is alerted before it is only summed up.
+const MAX_STREAK: u32 = 3;
+
+impl Engine {
+    /// Something happened `count` times. The first of its kind is alerted at once, and repeats are summed up hourly.
+    pub(super) fn trouble(&mut self, uid: Uid, event: AlertEvent, run: Option<u64>, reason: String, count: u64) {
+        let now = self.now.wall;
+        let wanted = self.state.jobs.get(&uid).is_some_and(|job| !self.channels_for(job, event).is_empty());
+        // Being overdue is noted even if nobody listens, or it would be noticed again at every step.
+        let Some(job) = self.state.jobs.get_mut(&uid).filter(|_| wanted || event == AlertEvent::Overdue) else {
+            return;
+        };
+        let troubles = &mut job.extras().troubles;
+        let at = troubles.iter().position(|trouble| trouble.event() == event).unwrap_or_else(|| {
+            troubles.push(Trouble { event: event.into(), ..Default::default() });
+            troubles.len() - 1
+        });
+        let trouble = &mut troubles[at];
+        let quiet_for_long = now >= Job::summary_at(trouble);
+        if quiet_for_long {
+            trouble.streak = 0;
+        }
+        if quiet_for_long || (!trouble.open && trouble.streak < MAX_STREAK) || event == AlertEvent::Overdue {
+            let held_back = std::mem::take(&mut trouble.held_back) + count - 1;
+            (trouble.alerted, trouble.open, trouble.streak) = (now, true, trouble.streak + 1);
+            self.raise(uid, event, run, reason, held_back);
+        } else {
+            trouble.held_back += count;
+        }
+        self.touch_job(uid);
+    }
+
+    /// The run `id` succeeded.
+    pub(super) fn recover(&mut self, uid: Uid, id: u64) {
+        let Some(extras) = self.state.jobs.get_mut(&uid).and_then(|job| job.progress.extras.as_mut()) else { return };
+        let mut held_back = None;
+        // A job that is longer than its period skips and succeeds by turns, and that is no recovery.
+        for trouble in
+            extras.troubles.iter_mut().filter(|trouble| trouble.open && trouble.event() != AlertEvent::Skipped)
+        {
+            trouble.open = false;
+            *held_back.get_or_insert(0) += std::mem::take(&mut trouble.held_back);
+        }
+        extras.troubles.retain(|trouble| trouble.held_back > 0 || self.now.wall < Job::summary_at(trouble));
+        if let Some(held_back) = held_back {
+            self.raise(uid, AlertEvent::Recovered, Some(id), String::new(), held_back);
+        }
+    }
+
+    pub(super) fn raise_timed_alerts(&mut self, uid: Uid) {
+        let now = self.now.wall;
+        let Some(job) = self.state.jobs.get(&uid) else { return };
+        if let Some(every) = job.policy().succeed_every.filter(|_| job.overdue_alert_at().is_some_and(|at| at <= now)) {
+            self.trouble(
+                uid,
+                AlertEvent::Overdue,
+                None,
+                format!("no run has succeeded for {}", format_duration(every)),
+                1,
+            );
+        }
+        let is_due = |trouble: &Trouble| trouble.held_back > 0 && Job::summary_at(trouble) <= now;
+        while let Some(at) = self.state.jobs[&uid].troubles().iter().position(is_due) {
+            let Some(job) = self.state.jobs.get_mut(&uid) else { return };
+            let trouble = &mut job.extras().troubles[at];
+            let (event, held_back) = (trouble.event(), std::mem::take(&mut trouble.held_back));
+            trouble.alerted = now;
+            let job = &self.state.jobs[&uid];
+            let is_example = |id: &&u64| {
+                event.as_str_name().strip_prefix("ALERT_EVENT")
+                    == self.state.runs[id].state().as_str_name().strip_prefix("RUN_STATE")
+            };
+            let latest = job.history.iter().rfind(is_example).copied();
+            let reason = latest.map_or_else(String::new, |id| self.state.runs[&id].status.reason.clone());
+            self.raise(uid, event, latest, reason, held_back - 1);
+            self.touch_job(uid);
+        }
+    }
+
+    /// The channels that exist and want this event of this job.
+    fn channels_for(&self, job: &Job, event: AlertEvent) -> Vec<String> {
+        let group = job.name().group();
+        if self.state.channels.is_empty() || in_group(&self.state.channels, group).next().is_none() {
+            return Vec::new();
+        }
+        let alerts = job.definition.spec().alerts.unwrap_or_default();
+        if alerts.disabled || !(alerts.events.is_empty() || alerts.events.contains(&event.into())) {
+            return Vec::new();
+        }
+        let mut channels = if alerts.channels.is_empty() { vec![DEFAULT_CHANNEL.into()] } else { alerts.channels };
+        channels
+            .retain(|channel| JobName::new(group, channel).is_ok_and(|name| self.state.channels.contains_key(&name)));
+        channels
+    }
+
+    fn raise(&mut self, uid: Uid, event: AlertEvent, run: Option<u64>, reason: String, held_back: u64) {
+        let (job, run) = (&self.state.jobs[&uid], run.and_then(|id| self.state.runs.get(&id)));
+        let failures = run.filter(|_| event != AlertEvent::Recovered).into_iter().flat_map(|run| &run.shards);
+        let failure = failures
+            .filter(|shard| Some(shard.state) == run.map(|run| run.status.state))
+            .find_map(|shard| shard.attempts.last());
+        let tail: Vec<u8> = failure
+            .into_iter()
+            .flat_map(|attempt| &attempt.output_tail)
+            .flat_map(|chunk| &chunk.data)
+            .copied()
+            .collect();
+        let alert = Alert {
+            job: job.name().to_string(),
+            event: event.into(),
+            time: self.now.wall,
+            run: run.map_or(0, |run| run.id),
+            scheduled: run.map_or(0, |run| run.origin.scheduled),
+            zone: job.definition.spec().schedule.map(|schedule| schedule.zone).unwrap_or_default(),
+            reason,
+            output_tail: String::from_utf8_lossy(&tail).into_owned(),
+            held_back,
+            ..Default::default()
+        };
+        for channel in self.channels_for(job, event) {
+            let oldest = self.state.alerts.keys().next().copied().filter(|_| self.state.alerts.len() >= MAX_WAITING);
+            if let Some(Alert { job, channel, .. }) = oldest.and_then(|oldest| self.state.alerts.delete(&oldest)) {
+                let text = format!(
+                    "{MAX_WAITING} alerts are waiting, so the oldest was dropped: of job {job}, for channel {channel}"
+                );
+                self.effects.events.push(Event::Warning(text));
+            }
+            let id = self.next_id();
+            self.state.alerts.put(Alert { id, channel, ..alert.clone() });
+            self.effects.alerts_raised = true;
+        }
+    }
+
+    /// An alert was sent, or was given up.
+    pub fn finish_alert(&mut self, id: u64) {
+        self.state.alerts.delete(&id);
+    }
+}

@@ -1,0 +1,359 @@
+//! The leader's decisions, as a plain state machine.
+//!
+//! Commands, agents' messages and the time go in; a commit and effects come out. There is no I/O, clock or randomness
+//! here, so a seeded simulation drives the very code that runs in production. One step is [`Engine::begin`], any number
+//! of inputs, [`Engine::advance`] and [`Engine::cut`]. Nothing that a step produced, not even the answer to a read, may
+//! be shown to anybody until its commit is in.
+//!
+//! One firing passes through `firing`, `runs`, `placement`, `sessions`, `attempts` and `ending`, in that order.
+
+mod alerts;
+mod apply;
+mod attempts;
+mod backfill;
+mod chains;
+mod clock;
+mod ending;
+mod firing;
+mod history;
+mod jobs;
+mod locks;
+mod manual;
+mod matching;
+mod placement;
+mod roster;
+mod runs;
+mod sessions;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod waiting;
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem::take,
+    time::Duration,
+};
+
+use belfry_common::time::Millis;
+use belfry_proto::{
+    agent::{Finished, LeaderMessage, Started},
+    v1::RunState,
+};
+use rustc_hash::FxHashMap;
+
+pub use self::{
+    apply::{Plan, Request as ApplyRequest, Step},
+    jobs::Write,
+    locks::Acquire,
+    manual::ManualRun,
+    roster::{Agent, Link},
+};
+use self::{placement::Lines, roster::AgentKey, runs::Live};
+use crate::{
+    refusal::Refusal,
+    state::{FORMAT, Journal, State, Uid},
+    store::Commit,
+};
+
+/// Monotonic time, in milliseconds from any start.
+pub type Mono = u64;
+
+/// Wall time decides what is due; monotonic time decides leases, timeouts and backoff.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Now {
+    pub wall: Millis,
+    pub mono: Mono,
+}
+
+/// How often silent agents and old records are looked for.
+const TICK: Mono = 250;
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// This scheduler's name.
+    pub name: String,
+    /// Whether ended runs wait in the store until an archive has them.
+    pub archive: bool,
+    /// How much of the store ended runs may take.
+    pub history_bytes: usize,
+}
+
+/// What to do once a step's commit is in.
+#[derive(Debug, Default)]
+pub struct Effects {
+    pub messages: FxHashMap<Link, LeaderMessage>,
+    pub closes: Vec<(Link, Refusal)>,
+    pub changed_runs: Vec<u64>,
+    pub events: Vec<Event>,
+    pub tokens_changed: bool,
+    pub alerts_raised: bool,
+}
+
+/// Something for the log and the metrics.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    /// A scheduled run's first attempt was placed, this many milliseconds after it was due.
+    Dispatched {
+        lateness: Millis,
+    },
+    /// An attempt ended without success.
+    AttemptFailed {
+        run: u64,
+        shard: u32,
+        attempt: u32,
+        reason: String,
+    },
+    /// A run ended, or a stretch of occurrences grew by `count`.
+    RunEnded {
+        run: u64,
+        state: RunState,
+        count: u64,
+    },
+    AgentJoined {
+        name: String,
+    },
+    AgentLeft {
+        name: String,
+    },
+    Warning(String),
+}
+
+/// A piece of work of bounded size. Work that would not fit one batch is queued as many of these, and no input is
+/// taken until the queue is empty. A new leader finds what was left undone by looking at the state.
+enum Work {
+    Review(u64),
+    Started(AgentKey, Started),
+    Finished(AgentKey, Finished),
+    /// Take back an attempt that never began.
+    Recall(AgentKey, u64),
+    /// Give up an attempt, for this reason.
+    Lose(AgentKey, u64, String),
+    Handoff(u64),
+    Rewind(Uid),
+    ClockCorrected,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Run(u64),
+    Backoff(u64, u32),
+    Lock(String),
+}
+
+pub struct Engine {
+    state: State,
+    journal: Journal,
+    config: Config,
+    now: Now,
+    random: fastrand::Rng,
+    effects: Effects,
+    work: VecDeque<Work>,
+    timers: BTreeSet<(Mono, Timer)>,
+    next_tick: Mono,
+    elected: Millis,
+    /// The election, or the end of the latest stall. Nobody's silence counts from before it.
+    awake_since: Mono,
+    clock_step: Option<(Mono, String)>,
+    store_nearly_full: bool,
+
+    live: FxHashMap<u64, Live>,
+    /// Runs to set a timer for if this step's placement leaves them waiting.
+    unplaced: Vec<u64>,
+    lines: Lines,
+    roster: roster::Roster,
+    locks: FxHashMap<String, locks::Deadlines>,
+    history: history::Index,
+}
+
+impl Engine {
+    /// Takes over from whoever led before.
+    pub fn new(state: State, config: Config, now: Now, seed: u64) -> Self {
+        let mut engine = Self {
+            history: history::Index::of(&state),
+            state,
+            journal: Journal::default(),
+            config,
+            now,
+            random: fastrand::Rng::with_seed(seed),
+            effects: Effects { tokens_changed: true, ..Default::default() },
+            work: VecDeque::new(),
+            timers: BTreeSet::new(),
+            next_tick: now.mono,
+            elected: now.wall,
+            awake_since: now.mono,
+            clock_step: None,
+            store_nearly_full: false,
+            live: FxHashMap::default(),
+            unplaced: Vec::new(),
+            lines: Lines::default(),
+            roster: roster::Roster::default(),
+            locks: FxHashMap::default(),
+        };
+        let meta = &mut engine.state.meta;
+        if meta.uid == 0 {
+            (meta.uid, meta.format) = (engine.random.u64(1..), FORMAT);
+        }
+        meta.epoch = (meta.epoch + 1).max(now.wall as u64);
+        engine.journal.note_meta();
+        engine.check_inherited_clock();
+        engine.expect_agents();
+        engine.adopt_runs();
+        engine.adopt_locks();
+        engine
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn now(&self) -> Now {
+        self.now
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// How many runs have not started yet, and how many are going, in the groups that `visible` lets through.
+    pub fn live_runs(&self, visible: &[String]) -> (u64, u64) {
+        let runs =
+            self.live.keys().map(|id| &self.state.runs[id]).filter(|run| crate::access::covers(visible, run.group()));
+        runs.fold((0, 0), |(pending, running), run| match run.state() {
+            RunState::Pending => (pending + 1, running),
+            _ => (pending, running + 1),
+        })
+    }
+
+    pub fn elected(&self) -> Millis {
+        self.elected
+    }
+
+    /// While this is set nothing fires and nothing new is defined, so that results and checkpoints have room.
+    pub fn set_store_nearly_full(&mut self, nearly_full: bool) {
+        self.store_nearly_full = nearly_full;
+    }
+
+    /// Starts a step.
+    pub fn begin(&mut self, now: Now) {
+        self.set_time(now);
+        self.trim_history();
+    }
+
+    /// Does queued work, and says whether this step can take another input.
+    pub fn takes_input(&mut self) -> bool {
+        while !self.is_full() {
+            match self.work.pop_front() {
+                None => return true,
+                Some(Work::Review(run)) => self.review(run),
+                Some(Work::Started(agent, started)) => self.attempt_started(agent, &started),
+                Some(Work::Finished(agent, finished)) => self.attempt_finished(agent, finished),
+                Some(Work::Recall(agent, attempt)) => self.recall(agent, attempt),
+                Some(Work::Lose(agent, attempt, why)) => self.lose(agent, attempt, why),
+                Some(Work::Handoff(run)) => self.hand_off(run),
+                Some(Work::Rewind(job)) => self.rewind(job),
+                Some(Work::ClockCorrected) => self.finish_clock_correction(),
+            }
+        }
+        false
+    }
+
+    /// Does what the time calls for, as far as the batch has room.
+    pub fn advance(&mut self) {
+        if self.now.mono >= self.next_tick && self.takes_input() {
+            self.next_tick = self.now.mono + TICK;
+            self.find_silent_agents();
+            self.forget_departed_agents();
+            self.expire_records();
+        }
+        while self.takes_input() && self.timers.first().is_some_and(|(at, _)| *at <= self.now.mono) {
+            match self.timers.pop_first().map(|(_, timer)| timer) {
+                Some(Timer::Run(run)) => self.review(run),
+                Some(Timer::Backoff(run, shard)) => self.offer_shard(run, shard),
+                Some(Timer::Lock(name)) => self.review_lock(&name),
+                None => {}
+            }
+        }
+        // Runs that exist go before new ones, and each new one is placed in the batch that creates it.
+        self.place();
+        let mut fired = false;
+        while self.takes_input() {
+            let Some((_, job)) = self.first_due().filter(|(due, _)| *due <= self.now.wall) else { break };
+            self.attend(job);
+            self.place_new();
+            fired = true;
+        }
+        if fired {
+            self.place();
+        }
+        self.watch_unplaced();
+    }
+
+    /// Ends a step.
+    pub fn cut(&mut self) -> (Option<Commit>, Effects) {
+        self.flush_activity();
+        self.effects.changed_runs.extend(self.journal.changed_runs());
+        (self.journal.cut(&mut self.state), take(&mut self.effects))
+    }
+
+    /// How long the engine can do without a step, if no input comes.
+    pub fn idle_for(&self, now: Now) -> Duration {
+        if !self.work.is_empty() || self.lines.is_unfinished() {
+            return Duration::ZERO;
+        }
+        let timer = self.timers.first().map_or(self.next_tick, |(at, _)| self.next_tick.min(*at));
+        let firing = self.first_due().map_or(u64::MAX, |(due, _)| due.saturating_sub(now.wall).max(0) as u64);
+        Duration::from_millis(timer.saturating_sub(now.mono).min(firing))
+    }
+
+    /// What needs the attention of a person who sees the groups in `visible` (empty: all).
+    pub fn warnings(&self, visible: &[String]) -> Vec<String> {
+        let mut warnings: Vec<_> = self.clock_step.iter().map(|(_, step)| step.clone()).collect();
+        warnings.extend(self.require_room().err().map(|full| full.to_string()));
+        let unreadable = self
+            .state
+            .unreadable
+            .iter()
+            .filter(|(key, _)| crate::access::covers(visible, key.split('/').nth(1).unwrap_or_default()))
+            .take(20);
+        warnings
+            .extend(unreadable.map(|(key, why)| format!("stored record {key} cannot be read ({why}): apply it again")));
+        warnings
+    }
+
+    fn first_due(&self) -> Option<(Millis, Uid)> {
+        self.state.agenda.first().copied().filter(|_| !self.store_nearly_full)
+    }
+
+    fn is_full(&self) -> bool {
+        self.journal.is_full(&self.state)
+    }
+
+    fn require_room(&self) -> Result<(), Refusal> {
+        if self.store_nearly_full {
+            let advice = "no run is created and nothing is defined until it has room; delete jobs, or raise its quota";
+            return Err(Refusal::Exhausted(format!("the store is nearly full: {advice}")));
+        }
+        Ok(())
+    }
+
+    /// Floored by wall time, so that ids still rise after a restore; and below 2^53 until the year 2255.
+    fn next_id(&mut self) -> u64 {
+        self.state.meta.last_id = (self.state.meta.last_id + 1).max(self.now.wall.max(0) as u64 * 1000);
+        self.state.meta.last_id
+    }
+
+    /// Notes that a job's progress changed.
+    fn touch_job(&mut self, uid: Uid) {
+        self.journal.note_job(&self.state, uid);
+        self.state.reschedule(uid);
+    }
+
+    fn send(&mut self, link: Link) -> &mut LeaderMessage {
+        self.effects.messages.entry(link).or_default()
+    }
+}
+
+fn millis(duration: Duration) -> Millis {
+    duration.as_millis() as Millis
+}

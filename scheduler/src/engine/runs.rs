@@ -1,0 +1,271 @@
+//! Creating runs, letting them take their turn, and stopping them.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use belfry_common::{
+    name::RunId,
+    template,
+    time::{Millis, format_duration},
+};
+use belfry_proto::{
+    agent::Stop,
+    store::{Origin, Status},
+    v1::{Overlap, RunState, Trigger},
+};
+
+use super::{
+    Engine, Mono, Timer, Work,
+    firing::{DELETED, PAUSED},
+    millis,
+};
+use crate::state::{Job, Run, Uid, is_final};
+
+/// Runs that have not ended, in the whole cluster.
+const MAX_LIVE_RUNS: usize = 500_000;
+
+/// What the leader knows of a run that has not ended, beyond what is stored.
+#[derive(Default)]
+pub(super) struct Live {
+    /// Whether it is this run's turn, as far as `overlap` goes.
+    pub admitted: bool,
+    /// Shards that wait for nothing but an agent.
+    pub ready: VecDeque<u32>,
+    pub running: u32,
+    /// Shards that are not in a final state.
+    pub unfinished: u32,
+    /// Whether its job's line knows of it.
+    pub in_line: bool,
+    /// When it was due, until its first attempt is placed.
+    pub due: Option<Millis>,
+    /// Since when it has had ready shards and none running.
+    pub idle_since: Option<Mono>,
+    /// Whether its start had to wait for an agent, and not just for Belfry.
+    pub lacked_agent: bool,
+    pub alerted_unassigned: bool,
+    /// When it was told to stop.
+    pub stopped: Option<Mono>,
+    /// Bytes of output that its attempts hold in the store.
+    pub tail_bytes: usize,
+    pub timer: Option<Mono>,
+}
+
+pub(super) struct NewRun {
+    pub origin: Origin,
+    pub in_order: bool,
+    pub due: Option<Millis>,
+    /// For a retry: how many shards the first run had. Its parameters are then taken as they are, too.
+    pub shard_count: Option<u32>,
+}
+
+impl NewRun {
+    pub fn new(trigger: Trigger, scheduled: Millis) -> Self {
+        let origin = Origin { trigger: trigger.into(), scheduled, ..Default::default() };
+        Self { origin, in_order: false, due: None, shard_count: None }
+    }
+}
+
+impl Engine {
+    /// Whether the job may have another waiting run; if not, why.
+    pub(super) fn check_pending(&self, job: &Job) -> Result<(), String> {
+        let limit = job.policy().max_pending as usize;
+        let pending = || job.live.iter().filter(|id| self.state.runs[id].state() == RunState::Pending).count();
+        if job.live.len() >= limit && job.policy().overlap != Overlap::Replace && pending() >= limit {
+            return Err(format!("as many runs were already waiting as max_pending allows ({limit})"));
+        }
+        if self.live.len() >= MAX_LIVE_RUNS {
+            return Err(format!("the cluster already had {MAX_LIVE_RUNS} runs waiting or going, which is its limit"));
+        }
+        Ok(())
+    }
+
+    /// The run that `new` would be. `new.origin.params` override the job's defaults.
+    pub(super) fn draft_run(&self, job: &Job, id: u64, new: NewRun) -> Run {
+        let mut origin = Origin {
+            job_uid: job.uid(),
+            job: job.name().as_str().into(),
+            created: self.now.wall,
+            in_order: new.in_order,
+            ..new.origin
+        };
+        let mut status = Status { state: RunState::Pending.into(), ..Default::default() };
+        if let Some(count) = new.shard_count {
+            status.shard_count = count;
+            return Run::new(id, origin, status);
+        }
+        origin.broadcast = job.policy().broadcast;
+        status.shard_count = if origin.broadcast { 0 } else { job.policy().shards };
+        if job.definition.has_params {
+            let spec = job.definition.spec();
+            let zone = spec.schedule.map(|schedule| schedule.zone).unwrap_or_default();
+            add_defaults(&mut origin.params, spec.params, origin.scheduled, &zone);
+            origin.shard_params = spec.shards.unwrap_or_default().params;
+        }
+        Run::new(id, origin, status)
+    }
+
+    pub(super) fn create_run(&mut self, uid: Uid, new: NewRun) -> u64 {
+        let (id, due, in_order) = (self.next_id(), new.due, new.in_order);
+        let job = &self.state.jobs[&uid];
+        let overlap = job.policy().overlap;
+        let replaced: Vec<_> = match overlap {
+            Overlap::Replace if !in_order => {
+                job.live.iter().copied().filter(|id| !self.state.runs[id].origin.in_order).collect()
+            }
+            _ => Vec::new(),
+        };
+        let run = self.draft_run(job, id, new);
+        let ready: VecDeque<_> = run.indexes().collect();
+        self.live.insert(id, Live { unfinished: ready.len() as u32, ready, due, ..Default::default() });
+        self.journal.note_new_run(&run);
+        self.state.insert_run(run);
+        self.state.reschedule(uid);
+        self.unplaced.push(id);
+        for old in replaced {
+            self.stop(old, format!("replaced by run {}", RunId(id)));
+        }
+        if overlap == Overlap::Allow && !in_order {
+            self.admit(id);
+        } else {
+            self.admit_next(uid);
+        }
+        id
+    }
+
+    /// Lets those of a job's runs start whose turn has come.
+    pub(super) fn admit_next(&mut self, uid: Uid) {
+        let Some(job) = self.state.jobs.get(&uid).filter(|job| !job.live.is_empty()) else { return };
+        let turn = match job.policy().overlap {
+            Overlap::Allow => job.live.iter().find(|id| self.state.runs[id].origin.in_order),
+            _ => job.live.front(),
+        };
+        if let Some(&id) = turn {
+            self.admit(id);
+        }
+    }
+
+    fn admit(&mut self, id: u64) {
+        if let Some(live) = self.live.get_mut(&id).filter(|live| !live.admitted) {
+            live.admitted = true;
+            self.enqueue(id);
+        }
+    }
+
+    /// Tells a run to stop. It ends when nothing of it is running.
+    pub(super) fn stop(&mut self, id: u64, reason: String) {
+        let Some(run) = self.state.runs.get_mut(&id).filter(|run| !run.has_ended() && !run.status.stopping) else {
+            return;
+        };
+        (run.status.stopping, run.status.reason) = (true, reason);
+        self.journal.note_status(run);
+        for attempt in run.attempts().filter(|attempt| attempt.state() == RunState::Running) {
+            // An agent that is away is told when it comes back.
+            if let Some(link) = self.roster.link_of(&attempt.agent, attempt.incarnation) {
+                self.effects.messages.entry(link).or_default().stops.push(Stop { id: attempt.id });
+            }
+        }
+        if let Some(live) = self.live.get_mut(&id) {
+            live.ready.clear();
+        }
+        self.work.push_back(Work::Review(id));
+    }
+
+    /// Draws every consequence of how a run and its job stand. It is safe to call at any time.
+    pub(super) fn review(&mut self, id: u64) {
+        let (Some(run), Some(live)) = (self.state.runs.get(&id), self.live.get(&id)) else { return };
+        let job = self.state.jobs.get(&run.origin.job_uid);
+        if run.status.stopping {
+            return self.review_stopping(id);
+        }
+        let Some(job) = job else { return self.stop(id, DELETED.into()) };
+        let pending = run.state() == RunState::Pending;
+        if !pending && live.unfinished == 0 {
+            return self.conclude(id);
+        }
+        if pending && job.is_paused() && matches!(run.origin.trigger(), Trigger::Schedule | Trigger::After) {
+            return self.end(id, RunState::Skipped, PAUSED.into());
+        }
+        if job.policy().overlap == Overlap::Allow && !run.origin.in_order {
+            self.admit(id);
+        } else if !live.admitted {
+            self.admit_next(run.origin.job_uid);
+        }
+        self.enqueue(id);
+        self.review_waiting(id);
+    }
+
+    fn review_stopping(&mut self, id: u64) {
+        let (Some(run), Some(live)) = (self.state.runs.get(&id), self.live.get_mut(&id)) else { return };
+        if live.running == 0 {
+            return self.end(id, RunState::Cancelled, run.status.reason.clone());
+        }
+        // An agent that is heard from but never confirms must not hold the job for ever.
+        let grace = self.state.jobs.get(&run.origin.job_uid).map_or(0, |job| millis(job.policy().kill_grace)) as Mono;
+        let running = || run.attempts().filter(|attempt| attempt.state() == RunState::Running);
+        let patience = grace + running().map(|attempt| attempt.lost_after).max().unwrap_or(0);
+        let give_up = self.awake_since.max(*live.stopped.get_or_insert(self.now.mono)) + patience;
+        if self.now.mono < give_up {
+            return self.set_timer(id, Some(give_up));
+        }
+        let waited = format_duration(std::time::Duration::from_millis(patience));
+        for attempt in running() {
+            let why = format!("agent {} did not confirm the stop within {waited}", attempt.agent);
+            self.work.extend(self.roster.key_of(&attempt.agent).map(|agent| Work::Lose(agent, attempt.id, why)));
+        }
+    }
+
+    pub(super) fn set_timer(&mut self, id: u64, at: Option<Mono>) {
+        let Some(live) = self.live.get_mut(&id) else { return };
+        if let Some(old) = std::mem::replace(&mut live.timer, at) {
+            self.timers.remove(&(old, Timer::Run(id)));
+        }
+        self.timers.extend(at.map(|at| (at, Timer::Run(id))));
+    }
+
+    /// Picks up the runs that the previous leader left.
+    pub(super) fn adopt_runs(&mut self) {
+        for (&id, run) in &self.state.runs {
+            if run.has_ended() {
+                self.work.extend(run.status.handoff.map(|_| Work::Handoff(id)));
+                continue;
+            }
+            let mut live = Live { admitted: run.state() == RunState::Running, ..Default::default() };
+            let longest_backoff =
+                self.state.jobs.get(&run.origin.job_uid).map_or(0, |job| millis(job.policy().max_backoff));
+            for index in run.indexes() {
+                let shard = run.shard(index);
+                let state = shard.map_or(RunState::Pending, |shard| shard.state());
+                live.unfinished += u32::from(!is_final(state));
+                match (state, shard.and_then(|shard| shard.attempts.last())) {
+                    (RunState::Running, Some(attempt)) => {
+                        live.running += 1;
+                        self.roster.adopt(id, index, attempt, self.now.mono);
+                    }
+                    (RunState::Pending, _) if !run.status.stopping => {
+                        match shard.map_or(0, |shard| shard.not_before - self.now.wall).min(longest_backoff) {
+                            ..=0 => live.ready.push_back(index),
+                            wait => drop(self.timers.insert((self.now.mono + wait as Mono, Timer::Backoff(id, index)))),
+                        }
+                    }
+                    _ => {}
+                }
+            }
+            live.tail_bytes =
+                run.attempts().flat_map(|attempt| &attempt.output_tail).map(|chunk| chunk.data.len()).sum();
+            self.live.insert(id, live);
+            self.work.push_back(Work::Review(id));
+        }
+    }
+}
+
+/// Adds the parameters that `params` lacks, resolving their defaults.
+pub(super) fn add_defaults(
+    params: &mut BTreeMap<String, String>,
+    defaults: BTreeMap<String, String>,
+    scheduled: Millis,
+    zone: &str,
+) {
+    for (name, default) in defaults {
+        // Validation has tried the template, so only a time out of range can fail here.
+        params.entry(name).or_insert_with(|| template::render_default(&default, scheduled, zone).unwrap_or(default));
+    }
+}

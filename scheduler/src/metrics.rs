@@ -1,0 +1,175 @@
+//! Prometheus metrics. No label takes a value that a user chooses, so their number is fixed.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
+
+use belfry_common::time::Millis;
+use belfry_proto::v1::{AgentState, RunState};
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::{Registry, Unit},
+};
+
+use crate::{engine::Engine, state::Run, store::Usage, view};
+
+type Label = [(&'static str, &'static str); 1];
+
+const OUTCOMES: [(RunState, &str); 7] = [
+    (RunState::Succeeded, "succeeded"),
+    (RunState::Failed, "failed"),
+    (RunState::TimedOut, "timed_out"),
+    (RunState::Cancelled, "cancelled"),
+    (RunState::Lost, "lost"),
+    (RunState::Skipped, "skipped"),
+    (RunState::Missed, "missed"),
+];
+const AGENT_STATES: [(AgentState, &str); 5] = [
+    (AgentState::Ready, "ready"),
+    (AgentState::NotReady, "not_ready"),
+    (AgentState::Draining, "draining"),
+    (AgentState::Drained, "drained"),
+    (AgentState::Disconnected, "disconnected"),
+];
+/// Milliseconds between two readings of the gauges.
+const GAUGE_INTERVAL: u64 = 1000;
+
+/// A final state, as a label.
+pub fn outcome(state: RunState) -> &'static str {
+    OUTCOMES.iter().find(|(known, _)| *known == state).map_or("unknown", |(_, label)| label)
+}
+
+/// Gauges of the cluster's state are 0 on a standby.
+pub struct Metrics {
+    registry: Registry,
+    runs: Family<Label, Counter>,
+    lateness: Histogram,
+    duration: Histogram,
+    commit_time: Histogram,
+    commit_bytes: Counter,
+    leader: Gauge,
+    jobs: Gauge,
+    pending: Gauge,
+    running: Gauge,
+    agents: Family<Label, Gauge>,
+    store_size: Gauge,
+    store_quota: Gauge,
+    archive_backlog: Gauge,
+    archive_lag: Gauge,
+    archive_dropped: Gauge,
+    alerts_waiting: Gauge,
+    next_reading: AtomicU64,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("belfry");
+        let mut gauge = |name: &str, help: &str| {
+            let gauge = Gauge::default();
+            registry.register(name, help, gauge.clone());
+            gauge
+        };
+        let mut metrics = Self {
+            leader: gauge("leader", "1 if this scheduler leads"),
+            jobs: gauge("jobs", "Jobs that are defined"),
+            pending: gauge("runs_pending", "Runs that have not started yet"),
+            running: gauge("runs_running", "Runs that are going"),
+            store_size: gauge("store_size_bytes", "The size of the store"),
+            store_quota: gauge("store_quota_bytes", "The size that the store may not pass, or 0"),
+            archive_backlog: gauge("archive_backlog_runs", "Ended runs that the archive has yet to take"),
+            archive_lag: gauge("archive_lag_seconds", "How long the oldest of those has waited"),
+            archive_dropped: gauge("archive_dropped_runs", "Runs that the archive never got"),
+            alerts_waiting: gauge("alerts_waiting", "Alerts that a channel has yet to take"),
+            runs: Family::default(),
+            agents: Family::default(),
+            lateness: Histogram::new([0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0, 600.0]),
+            duration: Histogram::new([0.01, 0.1, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0]),
+            commit_time: Histogram::new([0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0]),
+            commit_bytes: Counter::default(),
+            next_reading: AtomicU64::new(0),
+            registry,
+        };
+        let Self { registry, runs, agents, lateness, duration, commit_time, commit_bytes, .. } = &mut metrics;
+        registry.register("runs", "Runs that ended, by outcome", runs.clone());
+        registry.register("agents", "Agents, by state", agents.clone());
+        registry.register_with_unit("run_lateness", "From due to given to an agent", Unit::Seconds, lateness.clone());
+        registry.register_with_unit("run_duration", "From a run's start to its end", Unit::Seconds, duration.clone());
+        registry.register_with_unit("commit_duration", "One write to the store", Unit::Seconds, commit_time.clone());
+        registry.register_with_unit(
+            "journal_written",
+            "Batches written to the store",
+            Unit::Bytes,
+            commit_bytes.clone(),
+        );
+        // A rate needs the 0 before the first event.
+        OUTCOMES.iter().for_each(|(_, label)| drop(runs.get_or_create(&[("outcome", label)])));
+        metrics.step_down();
+        metrics
+    }
+}
+
+impl Metrics {
+    /// The OpenMetrics text.
+    pub fn encode(&self, usage: Usage) -> String {
+        self.store_size.set(usage.size_bytes as i64 * self.leader.get());
+        self.store_quota.set(usage.quota_bytes as i64 * self.leader.get());
+        let mut text = String::new();
+        // Writing to a string cannot fail.
+        _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+
+    pub(crate) fn dispatched(&self, lateness: Millis) {
+        self.lateness.observe(lateness.max(0) as f64 / 1000.0);
+    }
+
+    pub(crate) fn ended(&self, run: &Run, count: u64) {
+        self.runs.get_or_create(&[("outcome", outcome(run.state()))]).inc_by(count);
+        if run.status.start != 0 {
+            self.duration.observe((run.status.end - run.status.start).max(0) as f64 / 1000.0);
+        }
+    }
+
+    pub(crate) fn committed(&self, took: Duration, bytes: usize) {
+        self.commit_time.observe(took.as_secs_f64());
+        self.commit_bytes.inc_by(bytes as u64);
+    }
+
+    pub(crate) fn observe(&self, engine: &Engine) {
+        let (state, now) = (engine.state(), engine.now());
+        if now.mono < self.next_reading.load(Ordering::Relaxed) {
+            return;
+        }
+        self.next_reading.store(now.mono + GAUGE_INTERVAL, Ordering::Relaxed);
+        let (pending, running) = engine.live_runs(&[]);
+        self.leader.set(1);
+        self.jobs.set(state.jobs.len() as i64);
+        self.pending.set(pending as i64);
+        self.running.set(running as i64);
+        self.alerts_waiting.set(state.alerts.len() as i64);
+        for (wanted, label) in AGENT_STATES {
+            let count = engine.agents("").filter(|agent| view::agent_state(agent).0 == wanted).count();
+            self.agents.get_or_create(&[("state", label)]).set(count as i64);
+        }
+        if engine.config().archive {
+            self.archive_backlog.set(engine.archive_backlog_len() as i64);
+            self.archive_lag
+                .set(engine.archive_backlog().next().map_or(0, |run| (now.wall - run.status.end).max(0) / 1000));
+            self.archive_dropped.set(state.meta.unarchived as i64);
+        }
+    }
+
+    pub(crate) fn step_down(&self) {
+        let Self {
+            leader, jobs, pending, running, archive_backlog, archive_lag, archive_dropped, alerts_waiting, ..
+        } = self;
+        for gauge in [leader, jobs, pending, running, archive_backlog, archive_lag, archive_dropped, alerts_waiting] {
+            gauge.set(0);
+        }
+        for (_, label) in AGENT_STATES {
+            self.agents.get_or_create(&[("state", label)]).set(0);
+        }
+        self.next_reading.store(0, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,250 @@
+//! The commit loop: gather inputs, let the engine decide, commit, and only then let anybody know.
+
+use std::{collections::VecDeque, convert::Infallible, time::Duration};
+
+use rustc_hash::FxHashMap;
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use super::{
+    Node,
+    desk::{Call, Desk, FromAgent, Inbox, Reply, Request, ToAgent, Watcher},
+    report::report,
+};
+use crate::{
+    access::Caller,
+    engine::{Effects, Engine, Link},
+    refusal::Refusal,
+    server::Leadership,
+    state::State,
+    store::{Commit, StoreError, Term},
+    view,
+};
+
+/// Agents' messages that one step takes.
+const MESSAGES_PER_STEP: usize = 4096;
+/// Calls that one step takes, and the milliseconds after which it takes no more: a flood must not make jobs late.
+const CALLS_PER_STEP: usize = 256;
+const CALL_TIME: u64 = 20;
+const MAX_WATCHERS: usize = 2000;
+const RETRY: Duration = Duration::from_millis(50);
+
+struct Loop {
+    engine: Engine,
+    inbox: Inbox,
+    /// The input that ended the wait.
+    first_message: Option<FromAgent>,
+    calls: VecDeque<Call>,
+    replies: Vec<Reply>,
+    sessions: FxHashMap<Link, (Caller, ToAgent)>,
+    watchers: Vec<Watcher>,
+    turn: u8,
+}
+
+impl Node {
+    /// Leads until the store says that `term` is over.
+    pub(super) async fn lead(&self, term: Term, state: State) {
+        tokio::select! {
+            biased;
+            () = self.commit_loop(term, state) => {}
+            never = self.maintain() => match never {},
+        }
+    }
+
+    async fn maintain(&self) -> Infallible {
+        loop {
+            if let Ok(usage) = self.0.store.maintain().await
+                && self.0.usage.send_replace(usage).nearly_full != usage.nearly_full
+            {
+                match usage.nearly_full {
+                    true => warn!(usage.size_bytes, usage.quota_bytes, "the store is nearly full: no runs are created"),
+                    false => info!("the store has room again"),
+                }
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn commit_loop(&self, term: Term, state: State) {
+        let config = &self.0.config;
+        let engine = Engine::new(state, config.engine.clone(), self.now(), config.seed ^ term.0 as u64);
+        let (desk, inbox) = Desk::new(self.0.blocked.subscribe());
+        let mut this = Loop {
+            engine,
+            inbox,
+            first_message: None,
+            calls: VecDeque::new(),
+            replies: Vec::new(),
+            sessions: FxHashMap::default(),
+            watchers: Vec::new(),
+            turn: 0,
+        };
+        let mut desk = Some(desk);
+        loop {
+            this.engine.set_store_nearly_full(self.usage().nearly_full);
+            this.engine.begin(self.now());
+            this.take_input(self);
+            let (commit, effects) = this.engine.cut();
+            // Even with nothing to write, whoever is answered must be answered by the leader.
+            let answers = !this.replies.is_empty() || !effects.messages.is_empty();
+            if (commit.is_some() || answers) && self.write(term, commit.as_ref()).await.is_err() {
+                return;
+            }
+            this.release(self, effects);
+            if let Some(desk) = desk.take() {
+                info!(epoch = this.engine.state().meta.epoch, jobs = this.engine.state().jobs.len(), "leading");
+                self.0.desk.send_replace(Some(desk));
+                self.publish(Leadership::Here);
+            }
+            this.wait(self).await;
+        }
+    }
+
+    /// Tries until the write is in or the term is over. Giving up sooner would leave its outcome unknown.
+    async fn write(&self, term: Term, commit: Option<&Commit>) -> Result<(), StoreError> {
+        let began = Instant::now();
+        loop {
+            let written = match commit {
+                Some(commit) => self.0.store.commit(term, commit).await,
+                None => self.0.store.confirm(term).await,
+            };
+            let blocked = match written {
+                Ok(()) => None,
+                Err(error @ StoreError::Full(_)) => Some(Refusal::Exhausted(error.to_string())),
+                Err(error @ (StoreError::Unavailable(_) | StoreError::Compacted)) => {
+                    Some(Refusal::Unavailable(error.to_string()))
+                }
+                Err(error @ StoreError::Deposed) => return Err(error),
+            };
+            match (self.0.blocked.send_replace(blocked.clone()), &blocked) {
+                (None, Some(why)) => warn!("cannot commit: {why}"),
+                (Some(_), None) => info!("committing again"),
+                _ => {}
+            }
+            if blocked.is_none() {
+                commit.inspect(|commit| self.0.metrics.committed(began.elapsed(), commit.batch.len()));
+                return Ok(());
+            }
+            sleep(RETRY).await;
+        }
+    }
+}
+
+impl Loop {
+    async fn wait(&mut self, node: &Node) {
+        let idle = self.engine.idle_for(node.now());
+        if idle.is_zero() || !self.calls.is_empty() || self.first_message.is_some() {
+            return tokio::task::yield_now().await;
+        }
+        tokio::select! {
+            biased;
+            Some(message) = self.inbox.agents.recv() => self.first_message = Some(message),
+            Some(request) = self.inbox.requests.recv() => self.accept(request),
+            () = sleep(idle) => {}
+        }
+    }
+
+    fn accept(&mut self, request: Request) {
+        match request {
+            Request::Call(call) => self.calls.push_back(call),
+            Request::Watch(watcher) => {
+                self.watchers.retain(|watcher| !watcher.runs.is_closed());
+                self.watchers.extend((self.watchers.len() < MAX_WATCHERS).then_some(watcher));
+            }
+        }
+    }
+
+    /// Results, calls and firing take turns to go first, so that under overload none of them starves the others.
+    /// Firing never goes before results that have arrived: it must know which runs have ended.
+    fn take_input(&mut self, node: &Node) {
+        self.turn = (self.turn + 1) % 3;
+        if self.turn == 0 {
+            self.take_calls(node);
+        }
+        self.take_messages();
+        if self.turn == 1 && !(self.calls.is_empty() && self.inbox.requests.is_empty()) {
+            self.engine.advance();
+        }
+        if self.turn != 0 {
+            self.take_calls(node);
+        }
+        self.engine.advance();
+    }
+
+    fn take_messages(&mut self) {
+        for _ in 0..MESSAGES_PER_STEP {
+            if !self.engine.takes_input() {
+                return;
+            }
+            match self.first_message.take().or_else(|| self.inbox.agents.try_recv().ok()) {
+                None => return,
+                Some(FromAgent::Opened(link, caller, to_agent)) => drop(self.sessions.insert(link, (caller, to_agent))),
+                Some(FromAgent::Message(link, message)) => {
+                    if let Some((caller, _)) = self.sessions.get(&link) {
+                        self.engine.agent_message(link, caller, message);
+                    }
+                }
+                Some(FromAgent::Closed(link)) => self.close(link),
+            }
+        }
+    }
+
+    fn take_calls(&mut self, node: &Node) {
+        while self.calls.len() < CALLS_PER_STEP
+            && let Ok(request) = self.inbox.requests.try_recv()
+        {
+            self.accept(request);
+        }
+        let until = node.now().mono + CALL_TIME;
+        for _ in 0..self.calls.len() {
+            if !self.engine.takes_input() || node.now().mono > until {
+                return;
+            }
+            let Some(mut call) = self.calls.pop_front() else { return };
+            match call(&mut self.engine) {
+                Some(reply) => self.replies.push(reply),
+                None => self.calls.push_back(call),
+            }
+        }
+    }
+
+    fn close(&mut self, link: Link) {
+        self.sessions.remove(&link);
+        self.engine.agent_left(link);
+    }
+
+    fn release(&mut self, node: &Node, effects: Effects) {
+        let state = self.engine.state();
+        if effects.tokens_changed {
+            node.publish_tokens(state);
+        }
+        let mut gone = Vec::new();
+        for (link, message) in effects.messages {
+            // An agent that does not read loses its session. What it missed is squared when it opens the next.
+            gone.extend(
+                self.sessions.get(&link).and_then(|(_, to_agent)| to_agent.try_send(Ok(message)).err()).map(|_| link),
+            );
+        }
+        for (link, refusal) in effects.closes {
+            if let Some((_, to_agent)) = self.sessions.remove(&link) {
+                _ = to_agent.try_send(Err(refusal));
+            }
+        }
+        self.replies.drain(..).for_each(|reply| reply());
+        if !self.watchers.is_empty() {
+            let mut changed = effects.changed_runs;
+            changed.sort_unstable();
+            let runs: Vec<_> = changed.iter().filter_map(|id| state.runs.get(id)).collect();
+            self.watchers.retain(|watcher| {
+                let mut wanted = runs.iter().filter(|run| watcher.filter.keeps(run));
+                !watcher.runs.is_closed()
+                    && wanted.all(|run| watcher.runs.try_send(view::summary(&self.engine, run)).is_ok())
+            });
+        }
+        if effects.alerts_raised {
+            node.0.alerts_raised.notify_one();
+        }
+        report(&node.0.metrics, &self.engine, effects.events);
+        gone.into_iter().for_each(|link| self.close(link));
+    }
+}

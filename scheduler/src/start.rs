@@ -1,0 +1,162 @@
+//! Putting a scheduler together, and taking it down.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::{Router, extract::State, http::header, response::IntoResponse, routing::get};
+use belfry_proto::store::Member;
+use tokio::{
+    sync::{oneshot, watch},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use crate::{
+    Options,
+    access::{self, Tokens},
+    api::Api,
+    engine,
+    node::{self, Node},
+    server::{Front, Listener},
+    state::FORMAT,
+    store::{Store, etcd::EtcdStore, sqlite::SqliteStore},
+};
+
+/// The most that ended runs take in the store. On a small etcd they get a sixteenth of its quota.
+const HISTORY_BYTES: u64 = 32 * 1024 * 1024;
+
+/// Why a scheduler cannot start, or cannot go on.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StartError(String);
+
+impl StartError {
+    pub(crate) fn new(why: impl std::fmt::Display) -> Self {
+        Self(why.to_string())
+    }
+}
+
+/// A scheduler that is serving. Dropping it stops it without waiting.
+pub struct Running {
+    address: SocketAddr,
+    stop: CancellationToken,
+    node: oneshot::Receiver<Result<(), StartError>>,
+    tasks: JoinSet<()>,
+}
+
+/// Starts a scheduler. It does not wait for the store or an election.
+pub async fn start(options: Options) -> Result<Running, StartError> {
+    let store = open_store(&options)?;
+    let tokens = options.tokens()?;
+    let listener = Listener::bind(&options.listen).await.map_err(StartError::new)?;
+    let address = listener.local_addr();
+    let node = Node::new(store, configure(&options, &listener, tokens)?);
+    info!(name = node.config().member.name, %address, store = node.store().kind(), "scheduler listening");
+
+    let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
+    let api = Api { node: node.clone(), outputs: Arc::default() };
+    let (ready, readiness) = watch::channel(node.readiness());
+    let front = Front::new(&listener, api.router(), node.leadership(), readiness);
+    let pages = Router::new().route("/metrics", get(metrics).with_state(node.clone()));
+    tasks.spawn(listener.serve(front, pages, stop.clone()));
+    let (watched, stopped) = (node.clone(), stop.clone());
+    tasks.spawn(async move { _ = stopped.run_until_cancelled(report_readiness(watched, ready)).await });
+    Ok(Running { address, node: spawn_node(node, stop.clone())?, stop, tasks })
+}
+
+impl Running {
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop` completes, and then resigns, so that another scheduler leads at once.
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), StartError> {
+        let outcome = tokio::select! {
+            outcome = &mut self.node => outcome,
+            () = stop => {
+                self.stop.cancel();
+                (&mut self.node).await
+            }
+        };
+        self.stop.cancel();
+        while self.tasks.join_next().await.is_some() {}
+        outcome.unwrap_or_else(|_| Err(StartError::new("the scheduler's engine failed unexpectedly")))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
+
+fn open_store(options: &Options) -> Result<Arc<dyn Store>, StartError> {
+    match (&options.data_dir, options.etcd.etcd.is_empty()) {
+        (Some(dir), true) => Ok(Arc::new(SqliteStore::open(dir).map_err(StartError::new)?)),
+        (None, false) => Ok(Arc::new(EtcdStore::new(&options.etcd).map_err(StartError::new)?)),
+        (Some(_), false) => Err(StartError::new("give --etcd for a cluster or --data-dir for a single node, not both")),
+        (None, true) => Err(StartError::new(
+            "there is no store: give --etcd URL for a cluster, or --data-dir DIR for a single node",
+        )),
+    }
+}
+
+fn configure(options: &Options, listener: &Listener, tokens: Tokens) -> Result<node::Config, StartError> {
+    let name = match &options.name {
+        Some(name) => belfry_common::name::check(name)
+            .map(|()| name.clone())
+            .map_err(|error| StartError::new(format!("--name: {error}")))?,
+        None => format!("{}-{}", gethostname::gethostname().to_string_lossy(), listener.local_addr().port()),
+    };
+    let history_bytes = HISTORY_BYTES.min(options.etcd.etcd_quota / 16) as usize;
+    Ok(node::Config {
+        member: Member {
+            name: name.clone(),
+            address: listener.advertised(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            format: FORMAT,
+        },
+        lease: options.etcd.lease,
+        engine: engine::Config { name, archive: false, history_bytes },
+        tokens,
+        clock: node::system_clock(),
+        seed: u64::from_le_bytes(access::random_bytes()),
+    })
+}
+
+/// The node has a thread of its own, so that no number of API calls can keep it from a due job or a lease's renewal.
+fn spawn_node(node: Node, stop: CancellationToken) -> Result<oneshot::Receiver<Result<(), StartError>>, StartError> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(StartError::new)?;
+    let (done, outcome) = oneshot::channel();
+    let run = move || {
+        let outcome = runtime.block_on(node.run(stop.cancelled()));
+        runtime.shutdown_background();
+        _ = done.send(outcome.map_err(StartError::new));
+    };
+    std::thread::Builder::new().name("engine".into()).spawn(run).map_err(StartError::new)?;
+    Ok(outcome)
+}
+
+/// Runs beside the node and not in it, so that it notices when the node hangs.
+async fn report_readiness(node: Node, ready: watch::Sender<Result<(), String>>) {
+    let mut leadership = node.leadership();
+    loop {
+        let now = node.readiness();
+        ready.send_if_modified(|before| std::mem::replace(before, now) != *before);
+        _ = tokio::time::timeout(Duration::from_millis(500), leadership.changed()).await;
+    }
+}
+
+async fn metrics(State(node): State<Node>, headers: http::HeaderMap) -> axum::response::Response {
+    match crate::api::authenticate(&node, &headers).and_then(|caller| caller.require(belfry_proto::v1::Role::Viewer)) {
+        Ok(()) => {
+            let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+            ([(header::CONTENT_TYPE, kind)], node.metrics().encode(node.usage())).into_response()
+        }
+        Err(refusal @ crate::refusal::Refusal::Denied(_)) => {
+            (http::StatusCode::FORBIDDEN, refusal.to_string()).into_response()
+        }
+        Err(refusal) => (http::StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], refusal.to_string())
+            .into_response(),
+    }
+}

@@ -1,0 +1,145 @@
+//! The cluster's state, as every scheduler holds it in memory.
+//!
+//! The leader's engine and a standby's replay change it through the same methods, which keep the indexes. So a standby
+//! that wins an election has nothing to build.
+
+mod definitions;
+mod job;
+mod journal;
+mod replay;
+mod run;
+mod table;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::{name::JobName, time::Millis};
+use belfry_proto::{store, v1};
+use rustc_hash::FxHashMap;
+
+pub use self::{
+    definitions::{CalendarEntry, Key},
+    job::{Definition, Job, Need, Occurrence},
+    journal::Journal,
+    replay::ReplayError,
+    run::{Run, is_final},
+    table::Table,
+};
+
+/// The highest format level that this binary reads, and the one that it writes.
+pub const FORMAT: u32 = 1;
+
+/// A job's uid.
+pub type Uid = u64;
+
+#[derive(Default)]
+pub struct State {
+    pub meta: store::Meta,
+    /// The number of the last batch.
+    pub head: u64,
+
+    pub jobs: FxHashMap<Uid, Box<Job>>,
+    pub names: BTreeMap<JobName, Uid>,
+    /// Jobs by when they next need attention.
+    pub agenda: BTreeSet<(Millis, Uid)>,
+    /// For each job, those that have it in `after`.
+    pub children: FxHashMap<JobName, BTreeSet<Uid>>,
+    pub calendars: BTreeMap<JobName, CalendarEntry>,
+    pub channels: BTreeMap<JobName, v1::Channel>,
+    pub tokens: BTreeMap<String, store::TokenDefinition>,
+    /// Definitions that are left alone because they could not be read, and why.
+    pub unreadable: BTreeMap<String, String>,
+
+    pub runs: BTreeMap<u64, Box<Run>>,
+    /// The ids of ended runs, by their `ended` stamp.
+    pub ended: BTreeMap<u64, u64>,
+    /// The encoded size of the ended runs.
+    pub history_bytes: usize,
+
+    pub agents: Table<store::Agent>,
+    pub locks: Table<store::Lock>,
+    pub changes: Table<store::Change>,
+    pub requests: Table<store::Request>,
+    pub alerts: Table<store::Alert>,
+    pub activity: Table<store::Activity>,
+}
+
+impl State {
+    pub fn job(&self, name: &str) -> Option<&Job> {
+        self.jobs.get(self.names.get(name)?).map(|job| &**job)
+    }
+
+    /// The jobs of a group, by name.
+    pub fn group(&self, group: &str) -> impl Iterator<Item = &Job> {
+        in_group(&self.names, group).map(|(_, uid)| &*self.jobs[uid])
+    }
+
+    /// Brings a job's next occurrence and its place on the agenda up to date with its definition and progress.
+    pub fn reschedule(&mut self, uid: Uid) {
+        if let Some(job) = self.jobs.get_mut(&uid) {
+            job.find_next();
+            let wake = job.next_wake(job.next.map(|next| next.due));
+            self.wake_at(uid, wake);
+        }
+    }
+
+    pub fn wake_at(&mut self, uid: Uid, wake: Option<Millis>) {
+        let Some(job) = self.jobs.get_mut(&uid).filter(|job| job.wake != wake) else { return };
+        if let Some(old) = std::mem::replace(&mut job.wake, wake) {
+            self.agenda.remove(&(old, uid));
+        }
+        self.agenda.extend(wake.map(|wake| (wake, uid)));
+    }
+
+    pub fn insert_run(&mut self, run: Run) {
+        let id = run.id;
+        if let Some(job) = self.jobs.get_mut(&run.origin.job_uid) {
+            job.live.insert(job.live.partition_point(|&other| other < id), id);
+        }
+        self.runs.insert(id, Box::new(run));
+        self.index_run(id);
+    }
+
+    /// Files a run under history once it has ended, and again whenever it changes after that.
+    pub fn index_run(&mut self, id: u64) {
+        let Some(run) = self.runs.get_mut(&id).filter(|run| run.status.ended != 0) else { return };
+        let filed = (run.status.ended, run.encoded_len());
+        match run.filed.replace(filed) {
+            Some((stamp, bytes)) => {
+                self.ended.remove(&stamp);
+                self.history_bytes -= bytes;
+            }
+            None => {
+                if let Some(job) = self.jobs.get_mut(&run.origin.job_uid) {
+                    job.live.retain(|&other| other != id);
+                    job.history.insert(job.history.partition_point(|&other| other < id), id);
+                }
+            }
+        }
+        self.ended.insert(filed.0, id);
+        self.history_bytes += filed.1;
+    }
+
+    pub fn remove_run(&mut self, id: u64) {
+        let Some(run) = self.runs.remove(&id) else { return };
+        if let Some((stamp, bytes)) = run.filed {
+            self.ended.remove(&stamp);
+            self.history_bytes -= bytes;
+        }
+        if let Some(job) = self.jobs.get_mut(&run.origin.job_uid) {
+            let list = if run.filed.is_some() { &mut job.history } else { &mut job.live };
+            if let Ok(at) = list.binary_search(&id) {
+                list.remove(at);
+            }
+        }
+    }
+}
+
+/// The entries of a map by `GROUP/NAME` that are in one group.
+pub fn in_group<'a, V>(
+    map: &'a BTreeMap<JobName, V>,
+    group: &str,
+) -> std::collections::btree_map::Range<'a, JobName, V> {
+    use std::ops::Bound::{Excluded, Included};
+    // '0' is the character after '/'.
+    map.range::<str, _>((Included(&*format!("{group}/")), Excluded(&*format!("{group}0"))))
+}

@@ -1,0 +1,98 @@
+//! Reading the store's contents into a [`State`].
+
+use belfry_proto::store::{self, Batch, Records, Removed};
+use prost::Message;
+
+use super::{FORMAT, Run, State, table::Record};
+use crate::store::{Commit, Entry};
+
+/// The store holds something that this scheduler must not work from.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum ReplayError {
+    #[error("the store is at format level {0} and this Belfry reads up to level {FORMAT}: run a newer release")]
+    TooNew(u32),
+    #[error("batch {0} of the store's journal is damaged ({1}): restore a backup")]
+    Damaged(u64, String),
+}
+
+impl State {
+    /// Takes in a piece of a snapshot.
+    pub fn load(&mut self, entry: Entry) -> Result<(), ReplayError> {
+        match entry {
+            Entry::Definition { key, value } => self.define(&key, Some(&value)),
+            Entry::Batch { number, batch } => {
+                if self.head != 0 && number != self.head + 1 {
+                    return Err(ReplayError::Damaged(self.head + 1, "it is missing".into()));
+                }
+                let mut batch = decode(number, &batch)?;
+                let checkpoint = batch.checkpoint.take();
+                self.replay(number, batch);
+                self.replay_records(checkpoint.unwrap_or_default(), Removed::default());
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the commit that follows the head. Its checkpoint says nothing new.
+    pub fn follow(&mut self, mut commit: Commit) -> Result<(), ReplayError> {
+        let batch = decode(commit.number, &commit.batch)?;
+        // Calendars sort before the jobs that need them.
+        commit.definitions.sort_by(|a, b| a.0.cmp(&b.0));
+        for (key, value) in &commit.definitions {
+            self.define(key, value.as_deref());
+        }
+        self.replay(commit.number, batch);
+        Ok(())
+    }
+
+    fn replay(&mut self, number: u64, batch: Batch) {
+        self.head = number;
+        self.meta = batch.meta.unwrap_or_default();
+        self.replay_records(batch.changed.unwrap_or_default(), batch.removed.unwrap_or_default());
+    }
+
+    fn replay_records(&mut self, records: Records, removed: Removed) {
+        for progress in records.jobs {
+            if let Some(job) = self.jobs.get_mut(&progress.job) {
+                job.progress = progress;
+                let uid = job.uid();
+                self.reschedule(uid);
+            }
+        }
+        records.runs.into_iter().for_each(|run| self.replay_run(run));
+        removed.runs.into_iter().for_each(|id| self.remove_run(id));
+        self.agents.replay(records.agents, removed.agents);
+        self.locks.replay(records.locks, removed.locks);
+        self.changes.replay(records.changes, removed.changes);
+        self.requests.replay(records.requests, removed.requests);
+        self.alerts.replay(records.alerts, removed.alerts);
+        self.activity.replay(records.activity, removed.activity.iter().map(Record::key));
+    }
+
+    fn replay_run(&mut self, record: store::Run) {
+        let id = record.id;
+        match self.runs.get_mut(&id) {
+            Some(run) => {
+                run.status = record.status.unwrap_or_default();
+                for shard in record.shards {
+                    let index = shard.index;
+                    *run.shard_mut(index) = shard;
+                }
+                self.index_run(id);
+            }
+            None if record.origin.is_some() => self.insert_run(Run::from_record(record)),
+            None => return,
+        }
+        // A `delay` schedule waits while a run is live.
+        self.reschedule(self.runs[&id].origin.job_uid);
+    }
+}
+
+fn decode(number: u64, bytes: &[u8]) -> Result<Batch, ReplayError> {
+    let batch = Batch::decode(bytes).map_err(|error| ReplayError::Damaged(number, error.to_string()))?;
+    match batch.meta.map(|meta| meta.format) {
+        Some(1..=FORMAT) => Ok(batch),
+        Some(0) | None => Err(ReplayError::Damaged(number, "it has no format level".into())),
+        Some(level) => Err(ReplayError::TooNew(level)),
+    }
+}

@@ -1,0 +1,88 @@
+//! A run in memory.
+
+use belfry_proto::{
+    store::{self, Attempt, Origin, Shard, Status},
+    v1::RunState,
+};
+use prost::Message;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Run {
+    pub id: u64,
+    pub origin: Origin,
+    pub status: Status,
+    /// By index. A shard that was never tried may be missing.
+    pub shards: Vec<Shard>,
+    /// The stamp and size under which history has it.
+    pub(super) filed: Option<(u64, usize)>,
+}
+
+pub fn is_final(state: RunState) -> bool {
+    !matches!(state, RunState::Unspecified | RunState::Pending | RunState::Running)
+}
+
+impl Run {
+    pub fn new(id: u64, origin: Origin, status: Status) -> Self {
+        Self { id, origin, status, shards: Vec::new(), filed: None }
+    }
+
+    /// The run that a whole record describes.
+    pub fn from_record(record: store::Run) -> Self {
+        let run = Self::new(record.id, record.origin.unwrap_or_default(), record.status.unwrap_or_default());
+        Self { shards: record.shards, ..run }
+    }
+
+    /// A record of the run with the given shards.
+    pub fn record(&self, with_origin: bool, shards: Vec<Shard>) -> store::Run {
+        let origin = with_origin.then(|| self.origin.clone());
+        store::Run { id: self.id, origin, status: Some(self.status.clone()), shards }
+    }
+
+    pub fn state(&self) -> RunState {
+        self.status.state()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        is_final(self.state())
+    }
+
+    pub fn group(&self) -> &str {
+        belfry_common::name::group_of(&self.origin.job)
+    }
+
+    /// The shards that this run is to do: all of them, unless it is a retry.
+    pub fn indexes(&self) -> impl Iterator<Item = u32> + '_ {
+        let all = if self.origin.only_shards.is_empty() { self.status.shard_count } else { 0 };
+        (0..all).chain(self.origin.only_shards.iter().copied())
+    }
+
+    pub fn shard(&self, index: u32) -> Option<&Shard> {
+        self.shards.binary_search_by_key(&index, |shard| shard.index).ok().map(|at| &self.shards[at])
+    }
+
+    pub fn shard_mut(&mut self, index: u32) -> &mut Shard {
+        let at = self.shards.binary_search_by_key(&index, |shard| shard.index).unwrap_or_else(|at| {
+            // Most runs have one shard, and there are many runs.
+            if self.shards.is_empty() {
+                self.shards.reserve_exact(1);
+            }
+            self.shards.insert(at, Shard { index, state: RunState::Pending.into(), ..Default::default() });
+            at
+        });
+        &mut self.shards[at]
+    }
+
+    pub fn shard_param(&self, index: u32) -> &str {
+        self.origin.shard_params.get(index as usize).map_or("", String::as_str)
+    }
+
+    pub fn attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.shards.iter().flat_map(|shard| &shard.attempts)
+    }
+
+    pub(super) fn encoded_len(&self) -> usize {
+        self.origin.encoded_len()
+            + self.status.encoded_len()
+            + self.shards.iter().map(Shard::encoded_len).sum::<usize>()
+    }
+}
