@@ -1,0 +1,92 @@
+//! Reading one attempt's output back, while it is written or later.
+
+use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
+
+use belfry_proto::v1::{OutputChunk, OutputStream};
+
+use super::{
+    CHUNK_BYTES, HEADER_BYTES, Shelf,
+    shelf::{Segment, View},
+};
+
+const BATCH_BYTES: u64 = 2 * CHUNK_BYTES as u64;
+
+pub struct Reader {
+    shelf: Arc<Shelf>,
+    id: u64,
+    follow: bool,
+    /// Without `follow`, how much had been written when reading began: a chatty job must not prolong the read.
+    until: Option<u64>,
+    /// Bytes of output that have been given, or reported as cut.
+    position: u64,
+    /// The file being read, and how much of it has been.
+    cursor: Option<Segment>,
+}
+
+impl Reader {
+    /// `None` if the output is not here.
+    pub fn open(shelf: Arc<Shelf>, id: u64, follow: bool) -> Option<Self> {
+        let (view, _) = shelf.view(id, false)?;
+        let until = (view.live && !follow).then_some(view.written);
+        Some(Self { shelf, id, follow, until, position: 0, cursor: None })
+    }
+
+    /// The next chunks, or `None` at the end.
+    pub async fn next(&mut self) -> Option<Vec<OutputChunk>> {
+        while self.until.is_none_or(|until| self.position < until) {
+            let (view, changed) = self.shelf.view(self.id, self.follow)?;
+            let chunks = self.read(&view);
+            if !chunks.is_empty() {
+                return Some(chunks);
+            }
+            // An error means that the attempt has ended, which the next view shows.
+            let _ = changed?.changed().await;
+        }
+        None
+    }
+
+    fn read(&mut self, view: &View) -> Vec<OutputChunk> {
+        for segment in &view.segments {
+            let from = match self.cursor {
+                Some(cursor) if cursor.offset > segment.offset => continue,
+                Some(cursor) if cursor.offset == segment.offset => cursor.length,
+                _ => 0,
+            };
+            let (chunks, bytes) = self.read_file(segment, from);
+            if !chunks.is_empty() {
+                let cut = self.skip_to(segment.offset);
+                self.position += chunks.iter().map(|chunk| chunk.data.len() as u64).sum::<u64>();
+                self.cursor = Some(Segment { offset: segment.offset, length: from + bytes });
+                return cut.into_iter().chain(chunks).collect();
+            }
+        }
+        if view.live { Vec::new() } else { self.skip_to(view.written).into_iter().collect() }
+    }
+
+    fn skip_to(&mut self, position: u64) -> Option<OutputChunk> {
+        let cut = position.checked_sub(self.position).filter(|&cut| cut > 0)?;
+        self.position = position;
+        let text = format!("{cut} bytes of output were cut here\n");
+        Some(OutputChunk { stream: OutputStream::Notice.into(), data: text.into() })
+    }
+
+    /// Whole chunks, and the bytes that they took. A file that is gone or damaged gives none, and so reads as a cut.
+    fn read_file(&self, segment: &Segment, from: u64) -> (Vec<OutputChunk>, u64) {
+        let mut bytes = vec![0; segment.length.saturating_sub(from).min(BATCH_BYTES) as usize];
+        let path = self.shelf.path(self.id, segment.offset);
+        if bytes.is_empty() || File::open(path).and_then(|file| file.read_exact_at(&mut bytes, from)).is_err() {
+            return (Vec::new(), 0);
+        }
+        let (mut chunks, mut rest) = (Vec::<OutputChunk>::new(), bytes.as_slice());
+        while let Some((&[stream @ 1..=3, a, b, c, d], after)) = rest.split_first_chunk::<HEADER_BYTES>()
+            && let Some((data, after)) = after.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize)
+        {
+            match chunks.last_mut() {
+                Some(last) if last.stream == i32::from(stream) => last.data.extend_from_slice(data),
+                _ => chunks.push(OutputChunk { stream: stream.into(), data: data.into() }),
+            }
+            rest = after;
+        }
+        (chunks, (bytes.len() - rest.len()) as u64)
+    }
+}

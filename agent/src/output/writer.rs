@@ -1,0 +1,157 @@
+//! Taking one attempt's output.
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::{self, Write},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use belfry_common::limits::{OUTPUT_TAIL_BYTES, OUTPUT_TAIL_CHUNKS, REASON_BYTES, shorten};
+use belfry_proto::{
+    agent::Finished,
+    v1::{OutputChunk, OutputStream},
+};
+
+use super::{CHUNK_BYTES, HEADER_BYTES, Mask, Shelf};
+
+/// How long output is dropped after a failed write, before the disk is tried again.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Where an attempt writes. Writing never fails: what cannot be kept is dropped, and reported.
+pub struct Output(Mutex<Writer>);
+
+struct Writer {
+    shelf: Arc<Shelf>,
+    id: u64,
+    mask: Option<Arc<Mask>>,
+    /// For stdout and stderr, what may be the beginning of a secret.
+    pending: [Vec<u8>; 2],
+    written: u64,
+    file: Option<File>,
+    /// Bytes that the file may still take.
+    room: u64,
+    failure: Option<(Instant, io::Error)>,
+    tail: VecDeque<OutputChunk>,
+    ended: bool,
+}
+
+impl Output {
+    pub fn new(shelf: Arc<Shelf>, id: u64, mask: Option<Arc<Mask>>) -> Self {
+        shelf.begin(id);
+        let (pending, tail) = Default::default();
+        let writer =
+            Writer { shelf, id, mask, pending, written: 0, file: None, room: 0, failure: None, tail, ended: false };
+        Self(Mutex::new(writer))
+    }
+
+    fn writer(&self) -> MutexGuard<'_, Writer> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Masks this value too, in case it is newer than the mask.
+    pub fn hide(&self, secret: &str) {
+        let mut writer = self.writer();
+        let mask = writer.mask.get_or_insert_default();
+        if !mask.has(secret) {
+            Arc::make_mut(mask).add(secret);
+        }
+    }
+
+    pub fn stdout(&self, data: &[u8]) {
+        self.writer().write(OutputStream::Stdout, data, false);
+    }
+
+    pub fn stderr(&self, data: &[u8]) {
+        self.writer().write(OutputStream::Stderr, data, false);
+    }
+
+    pub fn notice(&self, text: &str) {
+        self.writer().record(OutputStream::Notice, format!("{text}\n").as_bytes());
+    }
+
+    /// Ends the output, and completes `result`: the output's size and tail, and a reason that is masked and short.
+    pub fn finish(&self, result: &mut Finished) {
+        let mut writer = self.writer();
+        writer.write(OutputStream::Stdout, &[], true);
+        writer.write(OutputStream::Stderr, &[], true);
+        if let Some((_, error)) = writer.failure.take() {
+            writer.record(OutputStream::Notice, format!("the agent could not keep all output: {error}\n").as_bytes());
+        }
+        (writer.ended, writer.file) = (true, None);
+        writer.shelf.end(writer.id, writer.written);
+        let mut reason = std::mem::take(&mut result.reason);
+        if let Some(mask) = &writer.mask {
+            reason = mask.text(reason);
+        }
+        result.reason = shorten(reason, REASON_BYTES);
+        result.output_bytes = writer.written;
+        result.output_tail = std::mem::take(&mut writer.tail).into();
+    }
+}
+
+impl Writer {
+    fn write(&mut self, stream: OutputStream, data: &[u8], end: bool) {
+        let Some(mask) = &self.mask else { return self.record(stream, data) };
+        let pending = &mut self.pending[usize::from(stream == OutputStream::Stderr)];
+        pending.extend_from_slice(data);
+        let shown = mask.take(pending, end);
+        self.record(stream, &shown);
+    }
+
+    fn record(&mut self, stream: OutputStream, mut data: &[u8]) {
+        if self.ended || data.is_empty() {
+            return;
+        }
+        self.extend_tail(stream, data);
+        while !data.is_empty() && self.failure.as_ref().is_none_or(|(at, _)| at.elapsed() >= RETRY) {
+            match self.store(stream, data) {
+                Ok(bytes) => data = &data[bytes..],
+                Err(error) => {
+                    self.shelf.warn(&error);
+                    (self.file, self.failure) = (None, Some((Instant::now(), error)));
+                }
+            }
+        }
+        self.written += data.len() as u64;
+    }
+
+    /// Writes the beginning of `data` as one chunk, and says how much that was.
+    fn store(&mut self, stream: OutputStream, data: &[u8]) -> io::Result<usize> {
+        self.shelf.make_room((HEADER_BYTES + data.len().min(CHUNK_BYTES)) as u64)?;
+        let file = match &mut self.file {
+            Some(file) if self.room > HEADER_BYTES as u64 => file,
+            file => {
+                self.room = self.shelf.cap / if self.written == 0 { 2 } else { 4 };
+                file.insert(self.shelf.add_segment(self.id, self.written)?)
+            }
+        };
+        let length = data.len().min(CHUNK_BYTES).min(self.room as usize - HEADER_BYTES);
+        let chunk = [&[stream as u8][..], &(length as u32).to_le_bytes(), &data[..length]].concat();
+        file.write_all(&chunk)?;
+        self.room -= chunk.len() as u64;
+        self.written += length as u64;
+        self.shelf.grew(self.id, chunk.len() as u64, self.written);
+        Ok(length)
+    }
+
+    fn extend_tail(&mut self, stream: OutputStream, data: &[u8]) {
+        let data = &data[data.len().saturating_sub(OUTPUT_TAIL_BYTES)..];
+        match self.tail.back_mut() {
+            Some(last) if last.stream() == stream => last.data.extend_from_slice(data),
+            _ => self.tail.push_back(OutputChunk { stream: stream.into(), data: data.into() }),
+        }
+        if self.tail.len() > OUTPUT_TAIL_CHUNKS {
+            self.tail.pop_front();
+        }
+        let mut excess =
+            self.tail.iter().map(|chunk| chunk.data.len()).sum::<usize>().saturating_sub(OUTPUT_TAIL_BYTES);
+        while let Some(first) = self.tail.front_mut().filter(|_| excess > 0) {
+            excess -= first.data.drain(..excess.min(first.data.len())).len();
+            if first.data.is_empty() {
+                self.tail.pop_front();
+            }
+        }
+    }
+}

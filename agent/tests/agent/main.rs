@@ -1,0 +1,8 @@
+//! The real agent and real processes, against a small fake leader.
+
+mod handlers;
+mod harness;
+mod http;
+mod lifecycle;
+mod processes;
+mod speed;
