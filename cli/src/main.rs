@@ -1,1 +1,41 @@
-fn main() {}
+//! `belfry`: the scheduler, the agent and the commands that talk to them.
+
+mod address;
+mod api;
+mod args;
+mod commands;
+mod dev_token;
+mod failure;
+mod files;
+mod output;
+mod stop;
+mod when;
+
+use std::process::ExitCode;
+
+use crate::failure::{Failure, Outcome};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    belfry_agent::guardian_entry();
+    commands::once::watchdog::entry();
+    let outcome = run(args::parse());
+    match output::finish().and(outcome) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn run(command: args::Command) -> Outcome {
+    let mut builder = match command.is_server() {
+        true => tokio::runtime::Builder::new_multi_thread(),
+        false => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build().map_err(|error| Failure::new(format!("cannot start: {error}")))?;
+    let outcome = runtime.block_on(command.run());
+    // A name look-up that hangs must not delay the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,69 @@
+//! Lists, with all their pages joined.
+
+use belfry_proto::v1::*;
+
+use super::Api;
+use crate::failure::Outcome;
+
+/// The largest page that a scheduler sends.
+const PAGE: usize = 1000;
+
+macro_rules! lists {
+    ($($name:ident: $service:ident.$method:ident($request:ident).$items:ident -> $item:ident;)*) => {
+        impl Api {$(
+            pub async fn $name(&self, mut request: $request) -> Outcome<Vec<$item>> {
+                request.page_size = PAGE as i32;
+                let mut all = Vec::new();
+                loop {
+                    let page = self.call(async |link| link.$service().$method(request.clone()).await).await?;
+                    all.extend(page.$items);
+                    if page.next_page_token.is_empty() {
+                        return Ok(all);
+                    }
+                    request.page_token = page.next_page_token;
+                }
+            }
+        )*}
+    };
+}
+
+lists! {
+    jobs: jobs.list_jobs(ListJobsRequest).jobs -> Job;
+    job_changes: jobs.list_job_changes(ListJobChangesRequest).changes -> JobChange;
+    calendars: jobs.list_calendars(ListCalendarsRequest).calendars -> Calendar;
+    channels: jobs.list_channels(ListChannelsRequest).channels -> Channel;
+    agents: cluster.list_agents(ListAgentsRequest).agents -> Agent;
+    locks: locks.list_locks(ListLocksRequest).locks -> Lock;
+    tokens: tokens.list_tokens(ListTokensRequest).tokens -> Token;
+}
+
+impl Api {
+    /// The newest `limit` runs. A page token is left in the answer if there may be more.
+    pub async fn runs(&self, mut request: ListRunsRequest, limit: usize) -> Outcome<ListRunsResponse> {
+        let mut all = ListRunsResponse::default();
+        loop {
+            request.page_size = (limit - all.runs.len()).min(PAGE) as i32;
+            let page = self.call(async |link| link.runs().list_runs(request.clone()).await).await?;
+            all.runs.extend(page.runs);
+            if !page.notice.is_empty() {
+                all.notice = page.notice;
+            }
+            if page.next_page_token.is_empty() || all.runs.len() >= limit {
+                all.runs.truncate(limit);
+                return Ok(ListRunsResponse { next_page_token: page.next_page_token, ..all });
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    /// The jobs, calendars and channels of a group, or of all groups if it is empty.
+    pub async fn definitions(&self, group: &str) -> Outcome<ApplyJobsRequest> {
+        let group = || group.to_owned();
+        Ok(ApplyJobsRequest {
+            jobs: self.jobs(ListJobsRequest { group: group(), ..Default::default() }).await?,
+            calendars: self.calendars(ListCalendarsRequest { group: group(), ..Default::default() }).await?,
+            channels: self.channels(ListChannelsRequest { group: group(), ..Default::default() }).await?,
+            ..Default::default()
+        })
+    }
+}

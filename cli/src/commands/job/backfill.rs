@@ -1,0 +1,130 @@
+//! `belfry job backfill`.
+
+use belfry_common::{name::JobName, time};
+use belfry_proto::v1::{self, BackfillJobRequest, CancelBackfillRequest, GetJobRequest, Job};
+use tonic::Code;
+
+use super::{Target, zone_of};
+use crate::{
+    api::{self, Api, Patience},
+    failure::{Failure, Outcome},
+    output::{self, Progress, words},
+    when::When,
+};
+
+/// Run a job's occurrences in a past range, oldest first and one at a time
+///
+/// The cluster does the work, so it goes on if this command is interrupted. The exit code is 3 unless every run
+/// succeeded.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  belfry job backfill billing/settle --from 2027-03-01 --to 2027-03-07
+  belfry job backfill sync --from 6h --to now --dry-run
+  belfry job backfill billing/settle --cancel")]
+pub struct Backfill {
+    #[command(flatten)]
+    target: Target,
+    /// The start of the range, included; without an offset it is in the job's zone
+    #[arg(long, value_name = "TIME", required_unless_present = "cancel")]
+    from: Option<When>,
+    /// The end of the range, included; a date includes that whole day
+    #[arg(long, value_name = "TIME", required_unless_present = "cancel")]
+    to: Option<When>,
+    /// Count the occurrences and start nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Start the backfill and do not wait for it
+    #[arg(long, conflicts_with = "dry_run")]
+    detach: bool,
+    /// End the job's backfill and cancel its present run
+    #[arg(long, conflicts_with_all = ["from", "to", "dry_run", "detach"])]
+    cancel: bool,
+}
+
+impl Backfill {
+    pub async fn run(self) -> Outcome {
+        let Target { job, remote } = &self.target;
+        let api = remote.api()?;
+        let report = |backfill: &v1::Backfill, text: String| match remote.json() {
+            true => output::json(backfill),
+            false => output::done(remote.output, text),
+        };
+        let (Some(from), Some(to)) = (self.from, self.to) else {
+            let cancelled = cancel(&api, job).await?;
+            return report(&cancelled, format!("backfill of {} cancelled: {}", job.short(), progress(&cancelled)));
+        };
+
+        let zone = zone_of(&api.job(job.as_str()).await?);
+        // Today has not ended, and the range may not reach into the future.
+        let (start, end) = (from.start(&zone)?, to.end(&zone)?.min(time::now().max(to.start(&zone)?)));
+        let request = BackfillJobRequest {
+            name: job.to_string(),
+            start_time: Some(time::to_timestamp(start)),
+            end_time: Some(time::to_timestamp(end)),
+            request_id: api::request_id(),
+            validate_only: self.dry_run,
+        };
+        let started = api.call(async |link| link.jobs().backfill_job(request.clone()).await).await?;
+        let [start, end] = [start, end - end.rem_euclid(1000)].map(|at| words::in_zone(at, &zone));
+        let plan = format!("{} of {} from {start} to {end}", words::count(started.total, "occurrence"), job.short());
+        if self.dry_run || self.detach {
+            return report(&started, format!("{} {plan}", if self.dry_run { "would run" } else { "running" }));
+        }
+
+        output::note(format!("Running {plan}.\nTo stop it: belfry job backfill {} --cancel", job.short()));
+        let ended = follow(&api, job, started).await?;
+        let verb = if ended.done < ended.total { "cancelled" } else { "ended" };
+        report(&ended, format!("backfill of {} {verb}: {}", job.short(), progress(&ended)))?;
+        if ended.unsuccessful > 0 || ended.done < ended.total {
+            return Err(Failure::negative().hint(format!("See `belfry run list --job {}`.", job.short())));
+        }
+        Ok(())
+    }
+}
+
+fn backfill_of(job: &Job) -> Option<&v1::Backfill> {
+    job.status.as_ref()?.backfill.as_ref()
+}
+
+async fn follow(api: &Api, job: &JobName, started: v1::Backfill) -> Outcome<v1::Backfill> {
+    if started.ended {
+        return Ok(started);
+    }
+    let mut line = Progress::default();
+    let ours = |job: &Job| backfill_of(job).filter(|backfill| backfill.id == started.id).cloned();
+    let is_done = |job: &Job| {
+        ours(job).is_none_or(|backfill| {
+            if !backfill.ended {
+                line.show(progress(&backfill));
+            }
+            backfill.ended
+        })
+    };
+    let last =
+        api.poll(async |link| link.jobs().get_job(GetJobRequest { name: job.to_string() }).await, is_done).await?;
+    ours(&last).ok_or_else(|| {
+        Failure::new("the backfill has ended, but another took its place before its result was read")
+            .hint(format!("See `belfry run list --job {}`.", job.short()))
+    })
+}
+
+async fn cancel(api: &Api, job: &JobName) -> Outcome<v1::Backfill> {
+    let call =
+        async |link: api::Link| link.jobs().cancel_backfill(CancelBackfillRequest { name: job.to_string() }).await;
+    match api.call_counting(Patience::USUAL, call).await {
+        // An earlier try did it, and its answer was lost.
+        (Err(failure), 2..) if failure.code == Some(Code::FailedPrecondition) => {
+            backfill_of(&api.job(job.as_str()).await?).cloned().ok_or(failure)
+        }
+        (outcome, _) => outcome,
+    }
+}
+
+pub fn progress(backfill: &v1::Backfill) -> String {
+    let v1::Backfill { done, total, unsuccessful, .. } = backfill;
+    match unsuccessful {
+        0 => format!("{done} of {total} succeeded"),
+        _ => format!("{done} of {total} done, {unsuccessful} did not succeed"),
+    }
+}

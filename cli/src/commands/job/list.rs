@@ -1,0 +1,118 @@
+//! `belfry job list`.
+
+use belfry_common::time;
+use belfry_proto::v1::{Job, JobCondition, ListJobsRequest, schedule::Kind};
+
+use crate::{
+    address::Addressed,
+    api::Remote,
+    args,
+    failure::Outcome,
+    output::{self, Cell, Style, Table, words},
+};
+
+/// List jobs, with their next and last runs
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  belfry job list
+  belfry job list --group billing --state failing
+  belfry job list --label team=payments -o json")]
+pub struct List {
+    /// Only this group
+    #[arg(short, long, value_parser = args::name)]
+    group: Option<String>,
+    /// Only jobs whose GROUP/NAME holds this text
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only jobs with this label; may be repeated
+    #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = args::key_value)]
+    labels: Vec<(String, String)>,
+    /// Only jobs in this state
+    #[arg(long, ignore_case = true)]
+    state: Option<State>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum State {
+    Active,
+    Paused,
+    Failing,
+}
+
+impl List {
+    pub async fn run(self) -> Outcome {
+        let condition = match self.state {
+            None => JobCondition::Unspecified,
+            Some(State::Active) => JobCondition::Active,
+            Some(State::Paused) => JobCondition::Paused,
+            Some(State::Failing) => JobCondition::Failing,
+        };
+        let request = ListJobsRequest {
+            group: self.group.unwrap_or_default(),
+            search: self.search.unwrap_or_default(),
+            labels: self.labels.into_iter().collect(),
+            condition: condition.into(),
+            ..Default::default()
+        };
+        let advice = match request == ListJobsRequest::default() {
+            true => "No jobs yet. Write one in a YAML file and run `belfry apply -f FILE`; its --help has an example.",
+            false => "No job matches. `belfry job list` shows them all.",
+        };
+        let jobs = self.remote.api()?.jobs(request).await?;
+        if self.remote.json() {
+            return output::json_list("jobs", &jobs);
+        }
+        let rows = jobs.iter().map(|job| {
+            let next = words::from_now(job.next_run_time);
+            [job.short_address().into(), Cell::from(schedule(job)).clipped(48), state(job), next.into(), last_run(job)]
+        });
+        Table::new(["JOB", "SCHEDULE", "STATE", "NEXT RUN", "LAST RUN"], rows).print_or(advice);
+        Ok(())
+    }
+}
+
+/// What starts the job, much as its file says it.
+pub fn schedule(job: &Job) -> String {
+    let duration = |length| time::format_duration(time::from_proto_duration(length));
+    let timed = job.schedule.as_ref().and_then(|schedule| {
+        Some(match schedule.kind.as_ref()? {
+            Kind::Cron(cron) => {
+                let zone = if schedule.zone.is_empty() { "UTC" } else { &schedule.zone };
+                format!("{} ({zone})", cron.split_whitespace().collect::<Vec<_>>().join(" "))
+            }
+            Kind::Every(rate) => format!("every {}", duration(rate)),
+            Kind::Delay(delay) => format!("{} after each run", duration(delay)),
+            Kind::At(at) => format!("at {}", words::in_zone(time::from_timestamp(at), &super::zone_of(job))),
+        })
+    });
+    let after = (!job.after.is_empty()).then(|| format!("after {}", job.after.join(", ")));
+    match (timed, after) {
+        (Some(timed), Some(after)) => format!("{timed}, and {after}"),
+        (timed, after) => timed.or(after).unwrap_or_else(|| "by hand".into()),
+    }
+}
+
+pub fn state(job: &Job) -> Cell {
+    let status = job.status.clone().unwrap_or_default();
+    let counts = [(status.running_runs, "running"), (status.pending_runs, "pending")];
+    let mut parts: Vec<_> = [(job.paused(), "paused"), (status.overdue, "overdue")]
+        .into_iter()
+        .filter_map(|(holds, word)| holds.then(|| word.to_owned()))
+        .collect();
+    let style = if parts.is_empty() { Style::Busy } else { Style::Warn };
+    parts.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")));
+    match (parts.is_empty(), status.finished) {
+        (false, _) => Cell::styled(style, parts.join(", ")),
+        (true, true) => Cell::styled(Style::Dim, "finished"),
+        (true, false) => "active".into(),
+    }
+}
+
+fn last_run(job: &Job) -> Cell {
+    let Some(run) = &job.last_run else { return Cell::styled(Style::Dim, "never") };
+    let text = format!("{} {}", words::state_name(run.state()), words::from_now(run.end_time));
+    Cell::styled(words::state_style(run.state()), text)
+}

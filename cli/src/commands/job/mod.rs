@@ -1,0 +1,145 @@
+//! `belfry job`.
+
+mod backfill;
+mod list;
+mod show;
+
+use std::collections::BTreeMap;
+
+use belfry_common::{name::JobName, time};
+use belfry_proto::v1::{self, DeleteJobRequest, PauseJobRequest, ResumeJobRequest, RunJobRequest};
+use jiff::tz::TimeZone;
+use tonic::Code;
+
+use crate::{
+    api::{self, Remote},
+    args,
+    failure::{Failure, Outcome},
+    output,
+    when::When,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    #[command(alias = "ls")]
+    List(list::List),
+    #[command(aliases = ["show", "describe"])]
+    Get(show::Get),
+    /// Show who changed, paused or deleted a job, and when
+    #[command(after_help = "Example:\n  belfry job history billing/settle")]
+    History(Target),
+    Run(Run),
+    /// Skip a job's occurrences until it is resumed; runs that are going carry on
+    #[command(after_help = "Example:\n  belfry job pause billing/settle")]
+    Pause(Target),
+    /// End a pause; what was skipped is not caught up
+    #[command(after_help = "Example:\n  belfry job resume billing/settle")]
+    Resume(Target),
+    Backfill(backfill::Backfill),
+    /// Delete a job and cancel its runs
+    #[command(after_help = "Example:\n  belfry job delete billing/settle")]
+    Delete(Target),
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// GROUP/NAME, or NAME in the default group
+    job: JobName,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+/// Start a run now, even if the job is paused, and print its id
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  belfry job run report --wait
+  belfry job run billing/settle --param from=2027-03-01 --param to=2027-03-07
+  belfry job run billing/settle --scheduled-time 2027-03-01T02:30:00+08:00")]
+pub struct Run {
+    #[command(flatten)]
+    target: Target,
+    /// Override one of the job's parameters; may be repeated
+    #[arg(short, long = "param", value_name = "KEY=VALUE", value_parser = args::key_value)]
+    params: Vec<(String, String)>,
+    /// The time that the run stands for; without an offset it is in the job's zone [default: now]
+    #[arg(long, value_name = "TIME")]
+    scheduled_time: Option<When>,
+    /// Wait for the run to end, and exit with 3 unless it succeeded
+    #[arg(short, long)]
+    wait: bool,
+}
+
+impl Command {
+    pub async fn run(self) -> Outcome {
+        let outcome = match self {
+            Self::List(command) => command.run().await,
+            Self::Get(command) => command.run().await,
+            Self::History(target) => show::history(target).await,
+            Self::Run(command) => command.run().await,
+            Self::Pause(target) => set_paused(target, true).await,
+            Self::Resume(target) => set_paused(target, false).await,
+            Self::Backfill(command) => command.run().await,
+            Self::Delete(target) => delete(target).await,
+        };
+        outcome.map_err(|failure| failure.hint_on(Code::NotFound, "`belfry job list` shows the jobs."))
+    }
+}
+
+impl Run {
+    async fn run(self) -> Outcome {
+        let Target { job, remote } = self.target;
+        let mut params = BTreeMap::new();
+        for (key, value) in self.params {
+            if params.insert(key.clone(), value).is_some() {
+                return Err(Failure::usage(format!("--param {key} is given twice")));
+            }
+        }
+        let api = remote.api()?;
+        let zone = match self.scheduled_time {
+            Some(when) if when.needs_zone() => zone_of(&api.job(job.as_str()).await?),
+            _ => TimeZone::UTC,
+        };
+        let request = RunJobRequest {
+            name: job.to_string(),
+            params,
+            scheduled_time: self.scheduled_time.map(|when| when.start(&zone)).transpose()?.map(time::to_timestamp),
+            request_id: api::request_id(),
+            validate_only: false,
+        };
+        let run = api.call(async |link| link.jobs().run_job(request.clone()).await).await?;
+        super::run::report_start(&api, run, self.wait, remote.json()).await
+    }
+}
+
+async fn set_paused(Target { job, remote }: Target, paused: bool) -> Outcome {
+    let name = || job.to_string();
+    let call = async |link: api::Link| match paused {
+        true => link.jobs().pause_job(PauseJobRequest { name: name() }).await,
+        false => link.jobs().resume_job(ResumeJobRequest { name: name() }).await,
+    };
+    let changed = remote.api()?.call(call).await?;
+    if remote.json() {
+        return output::json(&changed);
+    }
+    output::line(format!("job {} {}", job.short(), if paused { "paused" } else { "resumed" }));
+    let running = changed.status.as_ref().map_or(0, |status| status.running_runs);
+    if paused && running > 0 {
+        let runs = output::words::count(running, "run");
+        output::note(format!("{runs} still going; see `belfry run list --job {} --state running`.", job.short()));
+    } else if changed.next_run_time.is_some() {
+        output::note(format!("Next run: {}", show::next_run(&changed)));
+    }
+    Ok(())
+}
+
+async fn delete(Target { job, remote }: Target) -> Outcome {
+    let request = DeleteJobRequest { name: job.to_string(), etag: String::new() };
+    remote.api()?.delete(async |link| link.jobs().delete_job(request.clone()).await).await?;
+    output::done(remote.output, format!("job {} deleted", job.short()))
+}
+
+/// The zone that the job's schedule is in.
+pub fn zone_of(job: &v1::Job) -> TimeZone {
+    job.schedule.as_ref().and_then(|schedule| time::zone(&schedule.zone).ok()).unwrap_or(TimeZone::UTC)
+}

@@ -1,0 +1,123 @@
+//! `belfry job get` and `belfry job history`.
+
+use belfry_common::{client::ClientOptions, jobfile, name::JobName, time};
+use belfry_proto::v1::{Job, ListJobChangesRequest, RunTotals};
+
+use super::{Target, list, zone_of};
+use crate::{
+    address::Addressed,
+    api::Api,
+    commands::export,
+    failure::Outcome,
+    output::{self, Cell, Fields, Style, Table, words},
+};
+
+/// Show a job: its state, its next and last runs, and its definition
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  belfry job get billing/settle
+  belfry job get billing/settle -o yaml > settle.yaml")]
+pub struct Get {
+    /// GROUP/NAME, or NAME in the default group
+    job: JobName,
+    /// Print for people, the API's message as JSON, or a job file
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    client: ClientOptions,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    #[value(alias = "table")]
+    Text,
+    Json,
+    Yaml,
+}
+
+impl Get {
+    pub async fn run(self) -> Outcome {
+        let job = Api::new(self.client)?.job(self.job.as_str()).await?;
+        let file = || jobfile::write_job(&export::definition(job.clone()));
+        match self.output {
+            Format::Json => output::json(&job)?,
+            Format::Yaml => output::write(file().as_bytes()),
+            Format::Text => {
+                facts(&job).print();
+                output::line(format!("\n{}", Style::Bold.out("Definition")));
+                for line in output::harmless_lines(&file()).lines() {
+                    output::line(format!("  {line}").trim_end());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn facts(job: &Job) -> Fields {
+    let status = job.status.clone().unwrap_or_default();
+    let mut fields = Fields::default();
+    fields.add("Job", job.short_address());
+    fields.add("State", list::state(job));
+    let described = job.schedule.is_some() && !status.schedule_description.is_empty();
+    fields.add("Schedule", if described { status.schedule_description.clone() } else { list::schedule(job) });
+    fields.add("Next run", next_run(job));
+    if let Some(run) = &job.last_run {
+        let (state, when) = (words::state_name(run.state()), words::from_now(run.end_time));
+        let reason = if run.reason.is_empty() { String::new() } else { format!(": {}", run.reason) };
+        fields.add(
+            "Last run",
+            Cell::styled(words::state_style(run.state()), format!("{} {state} {when}{reason}", run.id)),
+        );
+    }
+    fields.add("Last success", words::local_and_relative(status.last_success_time));
+    fields.add("Runs so far", totals(&status.totals.unwrap_or_default()));
+    if let Some(backfill) = status.backfill.as_ref().filter(|backfill| !backfill.ended) {
+        fields.add("Backfill", super::backfill::progress(backfill));
+    }
+    fields.add("Created", format!("{} by {}", words::local(job.create_time), job.creator));
+    if job.update_time.is_some() && job.update_time != job.create_time {
+        fields.add("Updated", format!("{} by {}", words::local(job.update_time), job.updater));
+    }
+    fields
+}
+
+/// In the job's zone. Empty if there is none.
+pub fn next_run(job: &Job) -> String {
+    let at = job.next_run_time.as_ref().map(time::from_timestamp);
+    at.map(|at| format!("{} ({})", words::with_weekday(at, &zone_of(job)), words::relative(at))).unwrap_or_default()
+}
+
+fn totals(totals: &RunTotals) -> String {
+    let counts = [
+        (totals.succeeded, "succeeded"),
+        (totals.failed, "failed"),
+        (totals.timed_out, "timed out"),
+        (totals.cancelled, "cancelled"),
+        (totals.lost, "lost"),
+        (totals.skipped, "skipped"),
+        (totals.missed, "missed"),
+    ];
+    let parts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}"));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+pub async fn history(Target { job, remote }: Target) -> Outcome {
+    let request = ListJobChangesRequest { name: job.to_string(), ..Default::default() };
+    let changes = remote.api()?.job_changes(request).await?;
+    if remote.json() {
+        return output::json_list("changes", &changes);
+    }
+    let mut rows = Vec::new();
+    for change in &changes {
+        let mut fields = change.fields.iter().map(|field| Cell::from(words::field_change(field)));
+        let kind = words::variant(change.kind().as_str_name(), "CHANGE_KIND_");
+        let first = fields.next().unwrap_or_else(|| "".into());
+        rows.push([words::local(change.time).into(), change.actor.as_str().into(), kind.into(), first]);
+        rows.extend(fields.map(|field| [" ".into(), " ".into(), " ".into(), field]));
+    }
+    Table::new(["TIME", "BY", "CHANGE", "DETAILS"], rows)
+        .print_or(format!("No change to {} is on record. `belfry job list` shows the jobs.", job.short()));
+    Ok(())
+}

@@ -1,0 +1,19 @@
+//! One module for each command: its flags, its help and what it prints.
+
+pub mod agent;
+pub mod apply;
+pub mod calendar;
+pub mod channel;
+pub mod dev;
+pub mod diff;
+pub mod export;
+pub mod import;
+pub mod job;
+pub mod lock;
+pub mod next;
+pub mod once;
+pub mod run;
+pub mod scheduler;
+pub mod status;
+pub mod token;
+pub mod validate;

@@ -1,0 +1,127 @@
+//! `belfry run list`.
+
+use belfry_common::{
+    name::{self, JobName},
+    time,
+};
+use belfry_proto::v1::{ListRunsRequest, Run, RunState};
+
+use crate::{
+    api::Remote,
+    args,
+    failure::Outcome,
+    output::{self, Cell, Table, words},
+    when::When,
+};
+
+/// List runs, newest first
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  belfry run list --job billing/settle
+  belfry run list --state failed,timed_out,lost --since 12h
+  belfry run list --agent worker-1 --since 2027-03-01 --until 2027-03-02 --limit 0 -o json")]
+pub struct List {
+    /// Only this job: GROUP/NAME, or NAME in the default group
+    #[arg(short, long)]
+    job: Option<JobName>,
+    /// Only this group
+    #[arg(short, long, value_parser = args::name)]
+    group: Option<String>,
+    /// Only these states, with commas between
+    #[arg(long = "state", value_name = "STATE", value_delimiter = ',', ignore_case = true)]
+    states: Vec<State>,
+    /// Only runs with an attempt by this agent
+    #[arg(long, value_name = "NAME", value_parser = args::name)]
+    agent: Option<String>,
+    /// Only runs created at or after this time, or this long ago; without an offset it is in this machine's zone
+    #[arg(long, value_name = "TIME")]
+    since: Option<When>,
+    /// Only runs created before this time, or this long ago
+    #[arg(long, value_name = "TIME")]
+    until: Option<When>,
+    /// At most this many; 0 for all [default: 20 in a table, all as JSON]
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum State {
+    Pending = RunState::Pending as isize,
+    Running = RunState::Running as isize,
+    Succeeded = RunState::Succeeded as isize,
+    Failed = RunState::Failed as isize,
+    #[value(alias = "timed-out")]
+    TimedOut = RunState::TimedOut as isize,
+    #[value(alias = "canceled")]
+    Cancelled = RunState::Cancelled as isize,
+    Lost = RunState::Lost as isize,
+    Skipped = RunState::Skipped as isize,
+    Missed = RunState::Missed as isize,
+}
+
+impl List {
+    pub async fn run(self) -> Outcome {
+        let zone = words::local_zone();
+        let timestamp = |when: Option<When>| when.map(|when| when.start(&zone).map(time::to_timestamp)).transpose();
+        let request = ListRunsRequest {
+            job: self.job.as_ref().map(JobName::to_string).unwrap_or_default(),
+            group: self.group.unwrap_or_default(),
+            states: self.states.iter().map(|&state| state as i32).collect(),
+            agent: self.agent.unwrap_or_default(),
+            since: timestamp(self.since)?,
+            until: timestamp(self.until)?,
+            ..Default::default()
+        };
+        let limit = match self.limit.unwrap_or(if self.remote.json() { 0 } else { 20 }) {
+            0 => usize::MAX,
+            limit => limit,
+        };
+        let api = self.remote.api()?;
+        let found = api.runs(request.clone(), limit).await?;
+        if self.remote.json() {
+            output::json_list("runs", &found.runs)?;
+        } else {
+            // A deleted job still has runs, so only an empty list raises the question of a misspelled name.
+            let advice = match &self.job {
+                Some(job) if found.runs.is_empty() && api.job(job.as_str()).await.is_err() => {
+                    format!("No runs, and no job {}. `belfry job list` shows the jobs.", job.short())
+                }
+                _ if request != ListRunsRequest::default() => "No run matches.".into(),
+                _ => "No runs yet. `belfry job list` shows when jobs are due, and `belfry job run JOB` starts one."
+                    .into(),
+            };
+            let heading = ["RUN", "JOB", "SCHEDULED", "STATE", "TOOK", "SHARDS", "AGENT", "REASON"];
+            Table::new(heading, found.runs.iter().map(row)).print_or(advice);
+            if self.limit.is_none() && !found.next_page_token.is_empty() && !output::is_closed() {
+                output::note(format!("These are the newest {limit}; --limit shows more."));
+            }
+        }
+        if !found.notice.is_empty() {
+            output::labelled(output::Style::Dim, "note", &found.notice);
+        }
+        Ok(())
+    }
+}
+
+fn row(run: &Run) -> [Cell; 8] {
+    let shards = if run.shard_count > 1 { format!("{}/{}", run.succeeded_shards, run.shard_count) } else { "".into() };
+    let agents = match &run.agents[..] {
+        [] => String::new(),
+        [agent] => agent.clone(),
+        [agent, others @ ..] => format!("{agent} +{}", others.len()),
+    };
+    [
+        run.id.as_str().into(),
+        name::short(&run.job).into(),
+        words::scheduled(run).into(),
+        words::run_state(run),
+        words::took(run.start_time, run.end_time).into(),
+        shards.into(),
+        agents.into(),
+        Cell::from(&run.reason).clipped(100),
+    ]
+}

@@ -1,0 +1,173 @@
+//! `belfry run`.
+
+mod list;
+mod logs;
+mod show;
+
+use belfry_common::name::{self, RunId};
+use belfry_proto::v1::{CancelRunRequest, RetryRunRequest, Run, RunState};
+use tonic::Code;
+
+use crate::{
+    api::{self, Api, Patience, Remote},
+    failure::{Failure, Outcome},
+    output::{self, harmless, words},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    #[command(alias = "ls")]
+    List(list::List),
+    /// Show a run, with its shards and attempts
+    #[command(aliases = ["show", "describe"], after_help = "\
+Examples:
+  belfry run get 1k3f9a2c7d0
+  belfry run get 1k3f9a2c7d0 --wait")]
+    Get {
+        #[command(flatten)]
+        target: Target,
+        /// Wait for the run to end, and exit with 3 unless it succeeded
+        #[arg(short, long)]
+        wait: bool,
+    },
+    #[command(alias = "log")]
+    Logs(logs::Logs),
+    /// Cancel a run, ending its processes
+    #[command(after_help = "Example:\n  belfry run cancel 1k3f9a2c7d0 --wait")]
+    Cancel {
+        #[command(flatten)]
+        target: Target,
+        /// Wait until the run has stopped
+        #[arg(short, long)]
+        wait: bool,
+    },
+    /// Start a new run of the shards that did not succeed, and print its id
+    #[command(after_help = "Example:\n  belfry run retry 1k3f9a2c7d0 --wait")]
+    Retry {
+        #[command(flatten)]
+        target: Target,
+        /// Wait for the new run to end, and exit with 3 unless it succeeded
+        #[arg(short, long)]
+        wait: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The run's id, as `belfry run list` shows it
+    run: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Target {
+    /// A run that cannot exist is an error like one that does not, rather than wrong usage.
+    fn id(&self) -> Outcome<String> {
+        self.run.parse::<RunId>().map(|id| id.to_string()).map_err(Failure::new)
+    }
+}
+
+impl Command {
+    pub async fn run(self) -> Outcome {
+        let outcome = match self {
+            Self::List(command) => return command.run().await,
+            Self::Get { target, wait } => get(target, wait).await,
+            Self::Logs(command) => command.run().await,
+            Self::Cancel { target, wait } => cancel(target, wait).await,
+            Self::Retry { target, wait } => retry(target, wait).await,
+        };
+        outcome.map_err(|failure| failure.hint_on(Code::NotFound, "`belfry run list` shows the runs that are kept."))
+    }
+}
+
+async fn get(target: Target, wait: bool) -> Outcome {
+    let api = target.remote.api()?;
+    let mut run = api.run(&target.id()?).await?;
+    if wait {
+        run = wait_aloud(&api, run).await?;
+    }
+    if target.remote.json() {
+        output::json(&run)?
+    } else {
+        show::print(&run)
+    }
+    if wait && run.state() != RunState::Succeeded { Err(Failure::negative()) } else { Ok(()) }
+}
+
+async fn cancel(target: Target, wait: bool) -> Outcome {
+    let (api, request) = (target.remote.api()?, CancelRunRequest { name: target.id()? });
+    let call = async |link: api::Link| link.runs().cancel_run(request.clone()).await;
+    let mut run = match api.call_counting(Patience::USUAL, call).await {
+        // An earlier try may have done it, and its answer been lost.
+        (Err(failure), 2..) if failure.code == Some(Code::FailedPrecondition) => {
+            Some(api.run(&request.name).await?).filter(|run| run.state() == RunState::Cancelled).ok_or(failure)?
+        }
+        (outcome, _) => outcome?,
+    };
+    if wait {
+        run = api.wait_for_run(run, |_| {}).await?;
+    }
+    if target.remote.json() {
+        return output::json(&run);
+    }
+    match run.state() {
+        RunState::Cancelled => output::line(format!("run {} cancelled", run.id)),
+        RunState::Pending | RunState::Running => output::line(format!("run {} is stopping", run.id)),
+        _ => output::line(ending(&run)),
+    }
+    Ok(())
+}
+
+async fn retry(target: Target, wait: bool) -> Outcome {
+    let api = target.remote.api()?;
+    let request = RetryRunRequest { name: target.id()?, request_id: api::request_id() };
+    let run = api.call(async |link| link.runs().retry_run(request.clone()).await).await?;
+    report_start(&api, run, wait, target.remote.json()).await
+}
+
+/// Prints the id of a run that was just made, and with `wait`, how it ends.
+pub async fn report_start(api: &Api, mut run: Run, wait: bool, json: bool) -> Outcome {
+    if !json {
+        output::line(&run.id);
+    }
+    if wait {
+        run = wait_aloud(api, run).await?;
+    }
+    let logs = format!("belfry run logs {}", run.id);
+    if json {
+        output::json(&run)?;
+    } else if !words::has_ended(&run) {
+        output::note(format!("Started a run of {}. To follow it: {logs} -f", harmless(name::short(&run.job))));
+    } else {
+        output::note(words::state_style(run.state()).err(ending(&run)));
+        if run.shards.iter().flat_map(|shard| &shard.attempts).any(|attempt| attempt.output_bytes > 0) {
+            output::note(format!("To read its output: {logs}"));
+        }
+    }
+    if wait && run.state() != RunState::Succeeded { Err(Failure::negative()) } else { Ok(()) }
+}
+
+/// Waits for the run's end, and says why whenever it is held up.
+async fn wait_aloud(api: &Api, run: Run) -> Outcome<Run> {
+    let mut said = String::new();
+    let say = |run: &Run| {
+        if !run.reason.is_empty() && run.reason != said {
+            said.clone_from(&run.reason);
+            output::note(format!("{}: {}", words::state_name(run.state()), harmless(&said)));
+        }
+    };
+    api.wait_for_run(run, say).await
+}
+
+/// "run 1k3f9a2c7d0 of report failed after 2.5s: exit code 1".
+fn ending(run: &Run) -> String {
+    let mut text = format!("run {} of {} {}", run.id, name::short(&run.job), words::state_name(run.state()));
+    if run.start_time.is_some() {
+        let joint = if run.state() == RunState::Succeeded { "in" } else { "after" };
+        text += &format!(" {joint} {}", words::took(run.start_time, run.end_time));
+    }
+    if !run.reason.is_empty() {
+        text += &format!(": {}", run.reason);
+    }
+    harmless(&text)
+}

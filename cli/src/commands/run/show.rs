@@ -1,0 +1,74 @@
+//! What `belfry run get` prints.
+
+use belfry_common::name;
+use belfry_proto::v1::{Attempt, Run, Shard, Trigger};
+
+use crate::output::{self, Cell, Fields, Table, words};
+
+pub fn print(run: &Run) {
+    let mut fields = Fields::default();
+    fields.add("Run", &run.id);
+    fields.add("Job", name::short(&run.job));
+    fields.add("State", words::run_state(run));
+    fields.add("Reason", &run.reason);
+    fields.add("Trigger", trigger(run));
+    fields.add("Scheduled", words::local_exact(run.scheduled_time));
+    if run.count > 1 {
+        fields.add("Through", words::local_exact(run.last_scheduled_time));
+    }
+    fields.add("Started", words::local_and_relative(run.start_time));
+    fields.add("Ended", words::local_and_relative(run.end_time));
+    fields.add("Took", words::took(run.start_time, run.end_time));
+    fields.add("Parameters", words::pairs(&run.params));
+    if run.shard_count > 1 {
+        let of = if run.shards.is_empty() { run.shard_count as usize } else { run.shards.len() };
+        fields.add("Shards", format!("{} of {of} succeeded", run.succeeded_shards));
+    }
+    fields.print();
+
+    if run.shard_count > 1 && !run.shards.is_empty() || run.shards.iter().any(|shard| !shard.attempts.is_empty()) {
+        output::line("");
+        let heading = ["SHARD", "PARAM", "ATTEMPT", "AGENT", "STATE", "TOOK", "OUTPUT", "REASON"];
+        Table::new(heading, run.shards.iter().flat_map(|shard| rows(shard, run.shard_count > 1))).print();
+    }
+}
+
+fn trigger(run: &Run) -> String {
+    let by = if run.creator.is_empty() { String::new() } else { format!(", by {}", run.creator) };
+    match run.trigger() {
+        Trigger::Unspecified => String::new(),
+        Trigger::Schedule => "schedule".into(),
+        Trigger::Manual => format!("manual{by}"),
+        Trigger::After => format!("after run {}", run.upstream_run),
+        Trigger::Backfill => format!("backfill{by}"),
+        Trigger::Retry => format!("retry of run {}{by}", run.retry_of),
+    }
+}
+
+/// One for each attempt, and one for the shard itself if no attempt shows its state.
+fn rows(shard: &Shard, numbered: bool) -> Vec<[Cell; 8]> {
+    let index = || Cell::from(if numbered { shard.index.to_string() } else { String::new() });
+    let (param, none) = (|| Cell::from(&shard.param).clipped(40), || Cell::from(""));
+    let attempts = shard.attempts.iter().map(|attempt| {
+        [
+            index(),
+            param(),
+            attempt.number.to_string().into(),
+            attempt.agent.as_str().into(),
+            words::state(attempt.state()),
+            words::took(attempt.start_time, attempt.end_time).into(),
+            if attempt.output_bytes > 0 { words::bytes(attempt.output_bytes).into() } else { none() },
+            reason(attempt).into(),
+        ]
+    });
+    let own = shard.attempts.last().is_none_or(|last| last.state != shard.state).then(|| {
+        [index(), param(), none(), none(), words::state(shard.state()), none(), none(), shard.reason.as_str().into()]
+    });
+    attempts.chain(own).collect()
+}
+
+fn reason(attempt: &Attempt) -> String {
+    let Some(late) = &attempt.late_result else { return attempt.reason.clone() };
+    let why = if late.reason.is_empty() { String::new() } else { format!(" ({})", late.reason) };
+    format!("{}; later reported as {}{why}", attempt.reason, words::state_name(late.state()))
+}

@@ -1,0 +1,46 @@
+//! `belfry validate`.
+
+use belfry_common::jobfile::{self, Problem};
+use serde_json::{Value, json};
+
+use crate::{
+    failure::{Failure, Outcome},
+    files::{self, Files},
+    output::{self, Format},
+};
+
+/// Check job files; needs no server
+///
+/// Whether a calendar, channel or job that they name and do not hold exists is for `apply --dry-run` to say.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  belfry validate -f jobs.yaml
+  belfry validate -f jobs/ -o json")]
+pub struct Validate {
+    #[command(flatten)]
+    files: Files,
+    /// Print for people, or the errors and warnings as JSON
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+impl Validate {
+    pub fn run(self) -> Outcome {
+        if self.output == Format::Text {
+            output::line(format!("valid: {}", files::summary(&files::load(&self.files.paths)?)));
+            return Ok(());
+        }
+        let (warnings, errors) = match jobfile::read(&files::gather(&self.files.paths)?) {
+            Ok(definitions) => (definitions.warnings, Vec::new()),
+            Err(errors) => (Vec::new(), errors),
+        };
+        output::json(&json!({"valid": errors.is_empty(), "errors": list(&errors), "warnings": list(&warnings)}))?;
+        if errors.is_empty() { Ok(()) } else { Err(Failure::silent(1)) }
+    }
+}
+
+fn list(problems: &[Problem]) -> Value {
+    let one = |Problem { file, line, field, message }: &Problem| json!({"file": file, "line": line, "field": field, "message": message});
+    problems.iter().map(one).collect()
+}
