@@ -159,6 +159,9 @@ impl Driver {
                 self.perform_actions();
             }
         }
+        if let Some(stream) = self.stream {
+            stream.output.finish().await;
+        }
         match (self.session.results().len(), &self.journal) {
             (0, _) => tracing::info!("drained"),
             (results, Some(_)) => tracing::warn!(results, "no leader took these results; they wait for the next start"),

@@ -167,3 +167,46 @@ fn recover(bytes: &[u8]) -> io::Result<Recovered> {
     }
     Ok(Recovered { incarnations, results: results.into_values().collect() })
 }
+
+#[cfg(test)]
+mod tests {
+    use belfry_proto::agent::AttemptKey;
+
+    use super::*;
+
+    fn result(id: u64) -> Finished {
+        Finished { key: Some(AttemptKey { id, run: 1, shard: 0 }), reason: "x".repeat(400), ..Finished::default() }
+    }
+
+    #[test]
+    fn the_file_stays_small_and_keeps_what_is_unacknowledged() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut journal, _) = Journal::open(dir.path(), 7).unwrap();
+        for id in 2..30_000 {
+            journal.persist(result(id));
+            journal.forget(if id == 2 { 0 } else { id - 1 });
+            journal.flush([result(1), result(id)].iter());
+        }
+        assert!(dir.path().join("results").metadata().unwrap().len() < SLACK_BYTES + 4096);
+        let (_, recovered) = Journal::open(dir.path(), 8).unwrap();
+        assert_eq!((recovered.incarnations, recovered.results), (vec![7], vec![result(1), result(29_999)]));
+    }
+
+    #[test]
+    fn a_torn_or_damaged_file_gives_what_came_before_the_damage() {
+        let batch = |id| Batch { results: vec![result(id)], ..Batch::default() }.framed();
+        let file = [FORMAT, &batch(1), &batch(2)].concat();
+        for at in 0..file.len() {
+            let expected = if at < file.len() - batch(2).len() { vec![] } else { vec![result(1)] };
+            assert_eq!(recover(&file[..at]).unwrap().results, expected);
+            let mut damaged = file.clone();
+            damaged[at] ^= 1;
+            assert!(at < FORMAT.len() || recover(&damaged).unwrap().results == expected);
+        }
+    }
+
+    #[test]
+    fn a_newer_format_is_refused() {
+        assert!(recover(b"belfry-agent results 2\n").is_err());
+    }
+}

@@ -1,6 +1,6 @@
 //! The two gRPC calls: the session's stream, and output.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use belfry_common::{
     client::{Cluster, Connection},
@@ -69,6 +69,12 @@ impl OutputLink {
                 tracing::debug!(attempt = read.id, "could not send output: {error}");
             }
         });
+    }
+
+    /// Gives the reads under way a moment to end, so that a follower sees the last lines of a draining agent's work.
+    pub async fn finish(mut self) {
+        let all = async { while self.reads.join_next().await.is_some() {} };
+        let _ = tokio::time::timeout(Duration::from_secs(1), all).await;
     }
 }
 

@@ -16,7 +16,7 @@ const MIN_OUTPUT: u64 = 4096;
 /// How an agent is set up: from flags, from the environment ([`Options::from_env`]) or in code.
 #[derive(Debug, Clone, Args)]
 #[command(about = None, long_about = None)]
-#[group(id = "agent")]
+#[group(id = "agent-options")]
 pub struct Options {
     /// The agent's name; one process at a time may use it [default: the host's name]
     #[arg(long, env = "BELFRY_NAME")]

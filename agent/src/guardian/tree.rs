@@ -18,7 +18,10 @@ pub fn adopt_orphans(name: &std::ffi::CStr) -> nix::Result<()> {
     #[cfg(target_os = "linux")]
     return nix::sys::prctl::set_name(name).and_then(|()| nix::sys::prctl::set_child_subreaper(true));
     #[cfg(not(target_os = "linux"))]
-    Ok(drop(name))
+    {
+        let _ = name;
+        Ok(())
+    }
 }
 
 /// Reaps the children that have ended. True if others remain.

@@ -185,7 +185,9 @@ impl Shelf {
             index.used += bytes;
             segment.length += bytes;
             entry.view.written = written;
-            entry.changed.as_ref().map(|changed| changed.send_replace(()));
+            if let Some(changed) = &entry.changed {
+                changed.send_replace(());
+            }
         }
     }
 

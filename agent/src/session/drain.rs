@@ -31,7 +31,7 @@ impl Session {
     /// Begins to drain. [`Action::Exit`] follows.
     pub fn drain(&mut self, now: Time) {
         self.availability.draining = true;
-        let timeout_at = self.drain_timeout.map(|timeout| now + timeout);
+        let timeout_at = self.drain_timeout.map(|timeout| now.saturating_add(timeout));
         self.drain.get_or_insert(Drain { timeout_at, ..Drain::default() });
         self.advance_drain(now);
     }

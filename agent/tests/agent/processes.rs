@@ -179,7 +179,8 @@ async fn work_goes_on_when_the_guardian_is_killed() {
 #[tokio::test]
 async fn a_flood_on_both_streams_keeps_its_head_and_tail() {
     let (mut leader, _agent, mut session) = connect(&["--max-output", "1MiB"]).await;
-    let script = "echo first; yes err | head -c 8000000 >&2 & yes out | head -c 8000000; wait; echo last; echo last >&2";
+    let script =
+        "echo first; yes err | head -c 8000000 >&2 & yes out | head -c 8000000; wait; echo last; echo last >&2";
     let result = session.run(shell(script)).await;
     assert_eq!(result.output_bytes, 16_000_016);
     assert!(result.output_tail.last().unwrap().data.ends_with(b"last\n"));
