@@ -1,0 +1,6 @@
+//! Belfry as its users meet it: real processes, judged by an outside witness.
+//!
+//! These run the binaries in the target folder, which `cargo test` at the top of the workspace builds. Before
+//! `cargo test -p belfry-e2e`, run `cargo build`.
+
+mod failover;
