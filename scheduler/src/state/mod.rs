@@ -3,6 +3,7 @@
 //! The leader's engine and a standby's replay change it through the same methods, which keep the indexes. So a standby
 //! that wins an election has nothing to build.
 
+mod compare;
 mod definitions;
 mod job;
 mod journal;

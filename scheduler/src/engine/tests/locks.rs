@@ -1,0 +1,57 @@
+use std::time::Duration;
+
+use super::bench::*;
+use crate::engine::Acquire;
+
+const KEY: &str = "default/k";
+
+/// The fencing token, if `owner` gets the lock for 10 seconds.
+fn acquire(bench: &mut Bench, owner: &str, hold: u64, sticky: u64) -> Option<u64> {
+    let [ttl, hold, sticky] = [10, hold, sticky].map(Duration::from_secs);
+    let ask = Acquire { name: KEY.into(), owner: owner.into(), ttl, hold, sticky, request_id: String::new() };
+    let (acquired, lock) = bench.call(|engine| engine.acquire_lock(&ask)).unwrap();
+    acquired.then_some(lock.fencing_token)
+}
+
+#[test]
+fn a_holder_that_outlived_its_lock_cannot_renew_or_release_its_successors() {
+    let mut bench = Bench::new("");
+    let first = acquire(&mut bench, "a", 0, 60).unwrap();
+    assert_eq!((acquire(&mut bench, "a", 0, 0), acquire(&mut bench, "b", 0, 0)), (None, None));
+    bench.pass(10 * SECOND);
+    let second = acquire(&mut bench, "b", 0, 0).unwrap();
+    assert!(second > first);
+    assert!(bench.call(|engine| engine.renew_lock(KEY, "a", first)).is_err());
+    assert!(bench.call(|engine| engine.release_lock(KEY, "a", first)).is_err());
+    assert!(bench.call(|engine| engine.release_lock(KEY, "a", second)).is_err());
+    bench.call(|engine| engine.release_lock(KEY, "b", second)).unwrap();
+    assert!(bench.engine.state().locks.is_empty());
+}
+
+#[test]
+fn a_renewal_that_only_the_old_leader_knew_of_still_holds() {
+    let mut bench = Bench::new("");
+    let token = acquire(&mut bench, "a", 0, 0).unwrap();
+    bench.pass(9 * SECOND);
+    bench.call(|engine| engine.renew_lock(KEY, "a", token)).unwrap();
+    bench.fail_over(SECOND);
+    bench.pass(8900);
+    assert_eq!(acquire(&mut bench, "b", 0, 0), None);
+    bench.pass(1100);
+    assert!(acquire(&mut bench, "b", 0, 0).is_some());
+}
+
+#[test]
+fn a_released_lock_is_kept_for_its_hold_and_then_for_its_sticky_owner() {
+    let mut bench = Bench::new("");
+    let token = acquire(&mut bench, "a", 30, 60).unwrap();
+    bench.call(|engine| engine.release_lock(KEY, "a", token)).unwrap();
+    bench.fail_over(29 * SECOND);
+    assert_eq!(acquire(&mut bench, "a", 0, 0), None);
+    bench.pass(SECOND);
+    assert_eq!(acquire(&mut bench, "b", 0, 0), None);
+    let token = acquire(&mut bench, "a", 0, 60).unwrap();
+    bench.call(|engine| engine.release_lock(KEY, "a", token)).unwrap();
+    bench.pass(MINUTE);
+    assert!(acquire(&mut bench, "b", 0, 0).is_some());
+}

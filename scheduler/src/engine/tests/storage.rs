@@ -1,0 +1,89 @@
+use belfry_proto::{agent::Outcome, store, v1::RunState::*};
+use bytes::Bytes;
+use prost::Message;
+
+use super::bench::*;
+use crate::{
+    state::{FORMAT, ReplayError, State},
+    store::Entry,
+};
+
+fn journal_bytes(bench: &Bench) -> usize {
+    bench.journal.values().map(Bytes::len).sum()
+}
+
+#[test]
+fn the_journal_levels_off_and_loads_whole_at_any_point_of_a_checkpoint() {
+    let jobs: String = (0..50).map(|n| format!("---\nname: j{n}\nshell: x\nschedule: {{every: 1s}}\n")).collect();
+    let mut bench = Bench::new(&format!("name: big\nshell: x\nshards: 3000\nretries: 1\n{jobs}"));
+    bench.config.history_bytes = 200_000;
+    bench.fail_over(0);
+    bench.work = Box::new(|_, start| {
+        Some((300, if start.shard_count > 1 && start.attempt == 1 { Outcome::Failed } else { Outcome::Succeeded }))
+    });
+    bench.run_job("big");
+    let mut largest = 0;
+    for step in 0..400 {
+        bench.pass(if step < 20 { 150 } else { SECOND });
+        largest = largest.max(journal_bytes(&bench));
+        if step < 20 || step % 40 == 0 {
+            bench.check_copies();
+        }
+    }
+    assert!(largest < 3 << 20, "{largest}");
+    assert!(bench.engine.state().history_bytes <= 210_000 && *bench.journal.keys().next().unwrap() > 100);
+    assert_eq!(bench.job("j0").status.unwrap().totals.unwrap().succeeded, 382, "the totals outlive the runs");
+}
+
+#[test]
+fn a_thousand_agents_that_come_and_go_leave_nothing_behind() {
+    let mut bench = Bench::without_agents("");
+    for n in 0..1000 {
+        let name = format!("pod-{n}");
+        bench.add_agent(hello(&name, 1));
+        bench.disconnect(&name);
+        bench.agents.clear();
+    }
+    bench.pass(MINUTE);
+    assert_eq!((bench.engine.agents("").count(), bench.engine.state().agents.len()), (0, 0));
+}
+
+#[test]
+fn an_unreadable_job_is_reported_and_the_others_run() {
+    let mut bench = Bench::new("name: j\nshell: x\nschedule: {every: 1s}");
+    bench.definitions.insert("job/default/bad".into(), Bytes::from_static(b"\xff\xff garbage"));
+    bench.fail_over(SECOND);
+    bench.pass(SECOND);
+    assert_eq!(bench.fired("j").len(), 2);
+    assert!(bench.engine.warnings(&[])[0].starts_with("stored record job/default/bad cannot be read"));
+    bench.apply("name: bad\nshell: x").unwrap();
+    assert!(bench.engine.warnings(&[]).is_empty());
+}
+
+#[test]
+fn a_store_of_a_higher_format_level_or_with_a_hole_is_refused() {
+    let batch = |number, format| {
+        let batch = store::Batch { meta: Some(store::Meta { format, ..Default::default() }), ..Default::default() };
+        Entry::Batch { number, batch: batch.encode_to_vec().into() }
+    };
+    let mut state = State::default();
+    assert_eq!(state.load(batch(1, FORMAT + 1)), Err(ReplayError::TooNew(FORMAT + 1)));
+    state.load(batch(1, FORMAT)).unwrap();
+    assert!(matches!(state.load(batch(3, FORMAT)), Err(ReplayError::Damaged(2, _))));
+}
+
+#[test]
+fn runs_wait_for_the_archive_within_the_budget_and_an_overflow_is_counted() {
+    let mut bench = Bench::new("name: j\nshell: x\nschedule: {every: 100ms}");
+    bench.config.archive = true;
+    bench.fail_over(0);
+    bench.pass(MINUTE);
+    assert_eq!(bench.answers("j"), [(Succeeded, 1); 600]);
+    let stamp = bench.engine.archive_backlog().nth(549).unwrap().status.ended;
+    bench.call(|engine| Ok(engine.mark_archived(stamp))).unwrap();
+    bench.pass(1);
+    assert_eq!((bench.runs("j").len(), bench.engine.archive_backlog_len()), (500, 50));
+    bench.config.history_bytes = 0;
+    bench.fail_over(0);
+    assert_eq!(bench.engine.state().meta.unarchived, 50);
+}
