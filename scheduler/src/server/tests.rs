@@ -19,7 +19,12 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use tokio::{net::TcpListener, sync::watch, task::JoinHandle};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinHandle,
+};
 use tonic::{Code, Request, Response, Status, Streaming, service::Routes};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 
@@ -167,7 +172,7 @@ async fn a_frozen_leader_holds_a_call_only_until_it_is_replaced() {
     let (mut socket, mut received) = (frozen.accept().await.unwrap().0, Vec::new());
     // The call has been sent once its empty message has come, as five zero bytes in a DATA frame of stream 1.
     while !received.ends_with(&[0, 0, 0, 1, 0, 0, 0, 0, 0]) {
-        received.push(soon(tokio::io::AsyncReadExt::read_u8(&mut socket)).await.unwrap());
+        received.push(soon(socket.read_u8()).await.unwrap());
     }
     standby.leadership.send_replace(Leadership::Here);
     let (code, message) = held.await.unwrap().unwrap_err();
@@ -315,4 +320,18 @@ async fn wrong_flags_are_refused_with_advice() {
         let error = Listener::bind(&options).await.unwrap_err().to_string();
         assert!(error.contains(advice), "{error}");
     }
+}
+
+#[tokio::test]
+async fn oversized_headers_and_silent_clients_are_turned_away() {
+    let node = Node::start(Leadership::Here).await;
+    let mut silent = TcpStream::connect(&node.address).await.unwrap();
+    let mut wordy = TcpStream::connect(&node.address).await.unwrap();
+    let mut request = b"GET / HTTP/1.1\r\nx: ".to_vec();
+    request.resize(64 << 10, b'x');
+    wordy.write_all(&request).await.unwrap();
+    let mut status = [0; 12];
+    soon(wordy.read_exact(&mut status)).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 431");
+    assert_eq!(soon(silent.read(&mut [0])).await.unwrap(), 0);
 }

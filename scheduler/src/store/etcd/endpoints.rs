@@ -23,7 +23,7 @@ use http::Uri;
 use hyper_util::rt::TokioIo;
 use tokio::{
     sync::{mpsc, watch},
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tonic::{
     Code,
@@ -143,28 +143,26 @@ impl Endpoints {
         F: Future<Output = Result<T, Error>>,
     {
         let (first, count, call) = (*self.pinned.borrow(), self.routes.len(), &call);
-        // The first member comes round again, in case only its connection or its login had gone stale.
-        let mut untried = (first..=first + count).map(|index| index % count);
+        let attempt = |index| async move {
+            let result = match self.link(index).await {
+                Ok(client) => call(client).await.map_err(classify),
+                Err(why) => Err(StoreError::Unavailable(why)),
+            };
+            (index, result)
+        };
         let mut failures = vec![String::from("no answer in time"); count];
-        let mut attempts = FuturesUnordered::new();
+        let (mut attempts, mut latest) = (FuturesUnordered::from_iter([attempt(first)]), first);
         let answer = timeout(pace.limit, async {
             loop {
-                let latest = untried.next();
-                attempts.extend(latest.map(|index| async move {
-                    let result = match self.link(index).await {
-                        Ok(client) => call(client).await.map_err(classify),
-                        Err(why) => Err(StoreError::Unavailable(why)),
-                    };
-                    (index, result)
-                }));
-                let (index, result) = tokio::select! {
-                    biased;
-                    ended = attempts.next() => ended?,
-                    () = sleep(pace.patience), if latest.is_some() => {
-                        latest.into_iter().for_each(|index| self.forget(index));
-                        continue;
-                    }
+                // Go round for as long as anything hangs: a call that was passed to a dead etcd leader hangs on after
+                // the election, while a new one would succeed.
+                let Ok(ended) = timeout(pace.patience, attempts.next()).await else {
+                    self.forget(latest % count);
+                    latest += 1;
+                    attempts.push(attempt(latest % count));
+                    continue;
                 };
+                let (index, result) = ended?;
                 let Err(StoreError::Unavailable(why)) = result else {
                     if index != first {
                         self.pin(index);
@@ -173,6 +171,11 @@ impl Endpoints {
                 };
                 self.forget(index);
                 failures[index] = why;
+                // The first member comes round again, in case only its connection or its login had gone stale.
+                if latest < first + count {
+                    latest += 1;
+                    attempts.push(attempt(latest % count));
+                }
             }
         });
         answer.await.ok().flatten().unwrap_or_else(|| {

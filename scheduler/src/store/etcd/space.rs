@@ -36,6 +36,8 @@ struct State {
     written: u64,
     /// When the last step was; `None` in a new term.
     stepped: Option<Instant>,
+    /// Whether the last try at a step failed.
+    failing: bool,
     /// At most one task. It ends with the store.
     rescue: JoinSet<()>,
     /// When the last rescue began, and the rest that follows it.
@@ -84,9 +86,13 @@ impl Space {
         if alarm {
             self.rescue();
         } else if due && !self.shared {
-            match self.step().await {
+            // The usage matters most when compaction fails, so a failure is logged, not returned.
+            let stepped = self.step().await;
+            let was_failing = std::mem::replace(&mut self.state().failing, stepped.is_err());
+            match stepped {
                 Err(StoreError::Full(_)) => self.rescue(),
-                result => result?,
+                Err(error) if !was_failing => tracing::warn!(%error, "cannot compact etcd; will keep trying"),
+                _ => {}
             }
         }
         Ok(Usage { size_bytes, quota_bytes, nearly_full })

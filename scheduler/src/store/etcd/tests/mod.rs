@@ -1,6 +1,6 @@
 mod servers;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::TryStreamExt;
 use nix::sys::signal::Signal;
@@ -222,9 +222,7 @@ async fn any_one_member_of_three_can_freeze_or_die() {
     let mut follower = store.follow(at).await.unwrap();
     for (index, signal) in [(0, Signal::SIGSTOP), (1, Signal::SIGSTOP), (2, Signal::SIGKILL)] {
         members.signal(index, signal);
-        let started = Instant::now();
         until(async || store.renew(leader.lease).await.is_ok()).await;
-        println!("renewed {:?} after {signal} to member {index}", started.elapsed());
         let next = commit(at.head + 1, &[]);
         until(async || store.commit(leader.term, &next).await.is_ok()).await;
         let (seen, after) = soon(follower.try_next()).await.unwrap().unwrap();
