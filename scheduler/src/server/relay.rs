@@ -49,11 +49,14 @@ pub struct Relay {
     links: [Mutex<Option<Link>>; 2],
 }
 
+/// A connection and the leader's origin, or why there is none.
+type Connected = Result<(SendRequest<Body>, Uri), String>;
+
 #[derive(Clone)]
 struct Link {
     term: Term,
     made: Instant,
-    sender: Shared<BoxFuture<'static, Result<(SendRequest<Body>, Uri), String>>>,
+    sender: Shared<BoxFuture<'static, Connected>>,
     /// Cancelled when the leadership changes, which also closes the connection.
     over: CancellationToken,
 }
@@ -132,7 +135,7 @@ impl Relay {
     }
 }
 
-async fn connect(address: String, tls: ClientTls, over: CancellationToken) -> Result<(SendRequest<Body>, Uri), String> {
+async fn connect(address: String, tls: ClientTls, over: CancellationToken) -> Connected {
     let address = Address::parse(&address, DEFAULT_PORT)?;
     let tls = (address.tls == Some(true)).then_some(&tls);
     let origin = format!("{}://{address}", if tls.is_some() { "https" } else { "http" });

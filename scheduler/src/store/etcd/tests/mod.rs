@@ -201,13 +201,18 @@ async fn a_full_etcd_with_no_leader_recovers_by_itself() {
 
 #[tokio::test]
 #[ignore = "needs etcd"]
-async fn an_etcd_full_of_live_data_recovers_once_that_is_trimmed() {
+async fn a_leader_recovers_once_the_live_data_that_filled_etcd_is_deleted() {
     let members = with_small_quota().await;
     let store = members.store();
     let term = lead(&store).await.term;
+    let mut other = members.client().await;
+    for number in 0..48 {
+        other.put(format!("other/{number}"), bulky(0).batch, None).await.unwrap();
+    }
     let head = soon(fill(&store, term, |number| Commit { trim_below: 0, ..bulky(number) })).await;
-    let trim = Commit { trim_below: head, ..commit(head + 1, &[]) };
-    until(async || store.commit(term, &trim).await.is_ok()).await;
+    until(async || store.load().await.is_ok_and(|(at, _)| at.head == head)).await;
+    other.delete("other/", Some(DeleteOptions::new().with_prefix())).await.unwrap();
+    until(async || store.commit(term, &bulky(head + 1)).await.is_ok()).await;
     until(async || store.maintain().await.is_ok_and(|usage| !usage.nearly_full)).await;
     until(async || store.commit(term, &bulky(head + 2)).await.is_ok()).await;
 }
