@@ -111,7 +111,8 @@ pub fn local(at: Option<Timestamp>) -> String {
 
 /// A run's scheduled time. Only a schedule makes its fraction of a second mean anything.
 pub fn scheduled(run: &Run) -> String {
-    if run.trigger() == Trigger::Manual { local(run.scheduled_time) } else { local_exact(run.scheduled_time) }
+    let is_occurrence = matches!(run.trigger(), Trigger::Schedule | Trigger::Backfill);
+    if is_occurrence { local_exact(run.scheduled_time) } else { local(run.scheduled_time) }
 }
 
 pub fn local_and_relative(at: Option<Timestamp>) -> String {

@@ -88,7 +88,10 @@ async fn validate(
     let prune_group = prune.filter(|_| sets.len() == 1).unwrap_or_default();
     let (mut results, mut seen) = (Vec::new(), HashSet::new());
     for set in &sets {
-        line.show(format!("Checked {} of {}", results.len(), items.len()));
+        line.show(match results.len() {
+            0 => format!("Checking {} definitions", items.len()),
+            checked => format!("Checked {checked} of {}", items.len()),
+        });
         let request = ApplyJobsRequest { prune_group: prune_group.into(), validate_only: true, ..plan::request(set) };
         let mut checked = send(api, request).await?;
         checked.retain(|result| !is_deletion(result) && seen.insert((result.kind.clone(), result.name.clone())));

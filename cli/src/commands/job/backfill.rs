@@ -2,11 +2,10 @@
 
 use belfry_common::{name::JobName, time};
 use belfry_proto::v1::{self, BackfillJobRequest, CancelBackfillRequest, GetJobRequest, Job};
-use tonic::Code;
 
 use super::{Target, zone_of};
 use crate::{
-    api::{self, Api, Patience},
+    api::{self, Api},
     failure::{Failure, Outcome},
     output::{self, Progress, words},
     when::When,
@@ -51,8 +50,9 @@ impl Backfill {
             false => output::done(remote.output, text),
         };
         let (Some(from), Some(to)) = (self.from, self.to) else {
-            let cancelled = cancel(&api, job).await?;
-            return report(&cancelled, format!("backfill of {} cancelled: {}", job.short(), progress(&cancelled)));
+            let request = CancelBackfillRequest { name: job.to_string() };
+            let ended = api.call(async |link| link.jobs().cancel_backfill(request.clone()).await).await?;
+            return report(&ended, ending(job, &ended));
         };
 
         let zone = zone_of(&api.job(job.as_str()).await?);
@@ -66,7 +66,7 @@ impl Backfill {
             validate_only: self.dry_run,
         };
         let started = api.call(async |link| link.jobs().backfill_job(request.clone()).await).await?;
-        let [start, end] = [start, end - end.rem_euclid(1000)].map(|at| words::in_zone(at, &zone));
+        let [start, end] = [start, end].map(|at| words::in_zone(at - at.rem_euclid(1000), &zone));
         let plan = format!("{} of {} from {start} to {end}", words::count(started.total, "occurrence"), job.short());
         if self.dry_run || self.detach {
             return report(&started, format!("{} {plan}", if self.dry_run { "would run" } else { "running" }));
@@ -74,8 +74,7 @@ impl Backfill {
 
         output::note(format!("Running {plan}.\nTo stop it: belfry job backfill {} --cancel", job.short()));
         let ended = follow(&api, job, started).await?;
-        let verb = if ended.done < ended.total { "cancelled" } else { "ended" };
-        report(&ended, format!("backfill of {} {verb}: {}", job.short(), progress(&ended)))?;
+        report(&ended, ending(job, &ended))?;
         if ended.unsuccessful > 0 || ended.done < ended.total {
             return Err(Failure::negative().hint(format!("See `belfry run list --job {}`.", job.short())));
         }
@@ -95,7 +94,7 @@ async fn follow(api: &Api, job: &JobName, started: v1::Backfill) -> Outcome<v1::
     let ours = |job: &Job| backfill_of(job).filter(|backfill| backfill.id == started.id).cloned();
     let is_done = |job: &Job| {
         ours(job).is_none_or(|backfill| {
-            if !backfill.ended {
+            if !backfill.ended && backfill.done > 0 {
                 line.show(progress(&backfill));
             }
             backfill.ended
@@ -109,16 +108,9 @@ async fn follow(api: &Api, job: &JobName, started: v1::Backfill) -> Outcome<v1::
     })
 }
 
-async fn cancel(api: &Api, job: &JobName) -> Outcome<v1::Backfill> {
-    let call =
-        async |link: api::Link| link.jobs().cancel_backfill(CancelBackfillRequest { name: job.to_string() }).await;
-    match api.call_counting(Patience::USUAL, call).await {
-        // An earlier try did it, and its answer was lost.
-        (Err(failure), 2..) if failure.code == Some(Code::FailedPrecondition) => {
-            backfill_of(&api.job(job.as_str()).await?).cloned().ok_or(failure)
-        }
-        (outcome, _) => outcome,
-    }
+fn ending(job: &JobName, backfill: &v1::Backfill) -> String {
+    let verb = if backfill.done < backfill.total { "cancelled" } else { "complete" };
+    format!("backfill of {} {verb}: {}", job.short(), progress(backfill))
 }
 
 pub fn progress(backfill: &v1::Backfill) -> String {

@@ -108,7 +108,12 @@ impl List {
 }
 
 fn row(run: &Run) -> [Cell; 8] {
-    let shards = if run.shard_count > 1 { format!("{}/{}", run.succeeded_shards, run.shard_count) } else { "".into() };
+    // A retry has only some of the shards, and a list does not say how many.
+    let shards = if run.shard_count > 1 && run.retry_of.is_empty() {
+        format!("{}/{}", run.succeeded_shards, run.shard_count)
+    } else {
+        "".into()
+    };
     let agents = match &run.agents[..] {
         [] => String::new(),
         [agent] => agent.clone(),

@@ -14,6 +14,9 @@ use crate::{
     output::{self, Style, words},
 };
 
+/// How an agent's notice of a gap ends.
+const CUT: &str = " bytes of output were cut here\n";
+
 /// Print a run's output: its stdout to stdout, and its stderr to stderr
 ///
 /// When there are several shards or attempts, a line on stderr names each.
@@ -100,8 +103,8 @@ fn bytes(chunk: &LogChunk) -> &[u8] {
 /// What has been printed. A stream that is opened again starts from the beginning, and this drops the repeat.
 #[derive(Default)]
 struct Seen {
-    /// Bytes printed, and bytes received on the present stream, by shard, attempt and stream.
-    counts: HashMap<(u32, u32, i32), (usize, usize)>,
+    /// By shard and attempt: how far into its output the printing has come, and how far the present stream.
+    counts: HashMap<(u32, u32), (usize, usize)>,
     notices: HashSet<(u32, u32, Vec<u8>)>,
 }
 
@@ -113,13 +116,19 @@ impl Seen {
     /// The part of the chunk that is new.
     fn news(&mut self, mut chunk: LogChunk) -> Option<LogChunk> {
         let data = bytes(&chunk);
-        if chunk.stream() == OutputStream::Notice {
+        let is_notice = chunk.stream() == OutputStream::Notice;
+        let cut = if is_notice { bytes_cut(data) } else { None };
+        if is_notice && cut.is_none() {
             return self.notices.insert((chunk.shard, chunk.attempt, data.to_vec())).then_some(chunk);
         }
-        let (printed, received) = self.counts.entry((chunk.shard, chunk.attempt, chunk.stream)).or_default();
+        let (printed, received) = self.counts.entry((chunk.shard, chunk.attempt)).or_default();
         let repeated = printed.saturating_sub(*received);
-        *received += data.len();
+        *received = received.saturating_add(cut.unwrap_or(data.len()));
         *printed = (*printed).max(*received);
+        if let Some(cut) = cut {
+            let missed = cut.checked_sub(repeated).filter(|&missed| missed > 0)?;
+            return Some(LogChunk { content: Some(Content::Text(format!("{missed}{CUT}"))), ..chunk });
+        }
         let rest = data.get(repeated..).filter(|rest| !rest.is_empty())?;
         if repeated > 0 {
             let text = String::from_utf8(rest.to_vec());
@@ -127,6 +136,11 @@ impl Seen {
         }
         Some(chunk)
     }
+}
+
+/// An agent keeps the head and tail of long output, so a second reading may lack a middle that the first one had.
+fn bytes_cut(notice: &[u8]) -> Option<usize> {
+    str::from_utf8(notice).ok()?.strip_suffix(CUT)?.parse().ok()
 }
 
 struct Printer {
@@ -240,8 +254,18 @@ mod tests {
             feed(&mut seen, &[(0, Stdout, "ab"), (0, Stderr, "E"), (0, Notice, "!"), (0, Stdout, "c")]),
             "abE!c"
         );
-        let again = [(0, Stdout, "a"), (0, Notice, "!"), (0, Stdout, "bcd"), (1, Stdout, "a"), (0, Stderr, "EF")];
-        assert_eq!(feed(&mut seen, &again), "daF");
+        let again = [(0, Stdout, "a"), (1, Stdout, "x"), (0, Stdout, "b"), (0, Stderr, "E"), (0, Notice, "!")];
+        assert_eq!(feed(&mut seen, &[&again[..], &[(0, Stdout, "cd")]].concat()), "xd");
+    }
+
+    #[test]
+    fn a_cut_in_a_second_reading_loses_nothing_that_follows_it() {
+        use OutputStream::{Notice, Stdout};
+        let mut seen = Seen::default();
+        feed(&mut seen, &[(0, Stdout, "abcdef")]);
+        assert_eq!(feed(&mut seen, &[(0, Stdout, "ab"), (0, Notice, &format!("3{CUT}")), (0, Stdout, "fgh")]), "gh");
+        let again = [(0, Stdout, "ab"), (0, Notice, &format!("8{CUT}")[..]), (0, Stdout, "kl")];
+        assert_eq!(feed(&mut seen, &again), format!("2{CUT}kl"));
     }
 
     #[test]

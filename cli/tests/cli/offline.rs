@@ -1,46 +1,13 @@
-//! The commands that need no cluster, and those that fail for want of one, through the real binary.
+//! The commands that need no cluster, and those that fail for want of one.
 
-use std::{
-    fs,
-    io::Write,
-    net::TcpListener,
-    path::Path,
-    process::{Command, Stdio},
-};
+use std::{fs, net::TcpListener, path::Path};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-struct Ran {
-    code: i32,
-    stdout: String,
-    stderr: String,
-}
-
-impl Ran {
-    fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {}{}", self.stdout, self.stderr))
-    }
-
-    #[track_caller]
-    fn assert_fails(&self, code: i32, complaint: &str) {
-        assert!(self.code == code && self.stderr.contains(complaint), "exit code {}: {}", self.code, self.stderr);
-    }
-}
-
-fn command(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_belfry"));
-    command.args(args).env_clear().env("TZ", "UTC");
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command
-}
+use crate::{Ran, command, finish};
 
 fn belfry_with_input(args: &[&str], input: &str) -> Ran {
-    let mut child = command(args).spawn().unwrap();
-    // A command that refuses its arguments reads nothing.
-    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-    let output = child.wait_with_output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Ran { code: output.status.code().unwrap(), stdout, stderr }
+    finish(command(args), input)
 }
 
 fn belfry(args: &[&str]) -> Ran {
