@@ -4,6 +4,7 @@
 
 #[doc(hidden)]
 pub mod access;
+mod alerts;
 mod api;
 #[cfg(test)]
 mod certificates;
@@ -28,6 +29,7 @@ pub mod store;
 pub mod view;
 
 pub use self::{
+    alerts::AlertOptions,
     options::Options,
     start::{Running, StartError, start},
 };

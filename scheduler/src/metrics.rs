@@ -35,6 +35,16 @@ const AGENT_STATES: [(AgentState, &str); 5] = [
 /// Milliseconds between two readings of the gauges.
 const GAUGE_INTERVAL: u64 = 1000;
 
+/// How an alert left the store.
+#[derive(Clone, Copy)]
+pub(crate) enum AlertOutcome {
+    Sent,
+    GivenUp,
+    Dropped,
+}
+
+const ALERT_OUTCOMES: [&str; 3] = ["sent", "given_up", "dropped"];
+
 /// A final state, as a label.
 pub fn outcome(state: RunState) -> &'static str {
     OUTCOMES.iter().find(|(known, _)| *known == state).map_or("unknown", |(_, label)| label)
@@ -59,6 +69,15 @@ pub struct Metrics {
     archive_lag: Gauge,
     archive_dropped: Gauge,
     alerts_waiting: Gauge,
+    alerts: Family<Label, Counter>,
+    alert_failures: Counter,
+    attempt_failures: Counter,
+    commit_failures: Counter,
+    elections: Counter,
+    longest_wait: Gauge,
+    slots: Gauge,
+    slots_used: Gauge,
+    store_nearly_full: Gauge,
     next_reading: AtomicU64,
 }
 
@@ -81,6 +100,18 @@ impl Default for Metrics {
             archive_lag: gauge("archive_lag_seconds", "How long the oldest of those has waited"),
             archive_dropped: gauge("archive_dropped_runs", "Runs that the archive never got"),
             alerts_waiting: gauge("alerts_waiting", "Alerts that a channel has yet to take"),
+            longest_wait: gauge(
+                "runs_longest_wait_seconds",
+                "How long the run that has waited longest for an agent has",
+            ),
+            slots: gauge("agent_slots", "The slots of the agents that are ready"),
+            slots_used: gauge("agent_slots_used", "How many of those are taken"),
+            store_nearly_full: gauge("store_nearly_full", "1 while no run is created for lack of room"),
+            alerts: Family::default(),
+            alert_failures: Counter::default(),
+            attempt_failures: Counter::default(),
+            commit_failures: Counter::default(),
+            elections: Counter::default(),
             runs: Family::default(),
             agents: Family::default(),
             lateness: Histogram::new([0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0, 600.0]),
@@ -104,6 +135,19 @@ impl Default for Metrics {
         );
         // A rate needs the 0 before the first event.
         OUTCOMES.iter().for_each(|(_, label)| drop(runs.get_or_create(&[("outcome", label)])));
+        for (name, help, counter) in [
+            ("alert_send_failures", "Messages that a channel did not take", &metrics.alert_failures),
+            ("attempt_failures", "Attempts that did not succeed, retried or not", &metrics.attempt_failures),
+            ("commit_failures", "Writes to the store that had to be tried again", &metrics.commit_failures),
+            ("elections", "Times that this scheduler became the leader", &metrics.elections),
+        ] {
+            metrics.registry.register(name, help, counter.clone());
+        }
+        metrics.registry.register("alerts", "Alerts that no longer wait, by outcome", metrics.alerts.clone());
+        ALERT_OUTCOMES.iter().for_each(|label| drop(metrics.alerts.get_or_create(&[("outcome", label)])));
+        let build = Family::<Label, Gauge>::default();
+        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
+        metrics.registry.register("build_info", "1, with this scheduler's version as a label", build);
         metrics.step_down();
         metrics
     }
@@ -114,6 +158,7 @@ impl Metrics {
     pub fn encode(&self, usage: Usage) -> String {
         self.store_size.set(usage.size_bytes as i64 * self.leader.get());
         self.store_quota.set(usage.quota_bytes as i64 * self.leader.get());
+        self.store_nearly_full.set(i64::from(usage.nearly_full) * self.leader.get());
         let mut text = String::new();
         // Writing to a string cannot fail.
         _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
@@ -136,6 +181,22 @@ impl Metrics {
         self.commit_bytes.inc_by(bytes as u64);
     }
 
+    pub(crate) fn commit_failed(&self) {
+        self.commit_failures.inc();
+    }
+
+    pub(crate) fn attempt_failed(&self) {
+        self.attempt_failures.inc();
+    }
+
+    pub(crate) fn alert_send_failed(&self) {
+        self.alert_failures.inc();
+    }
+
+    pub(crate) fn alerts_ended(&self, outcome: AlertOutcome, count: usize) {
+        self.alerts.get_or_create(&[("outcome", ALERT_OUTCOMES[outcome as usize])]).inc_by(count as u64);
+    }
+
     pub(crate) fn observe(&self, engine: &Engine) {
         let (state, now) = (engine.state(), engine.now());
         if now.mono < self.next_reading.load(Ordering::Relaxed) {
@@ -143,7 +204,13 @@ impl Metrics {
         }
         self.next_reading.store(now.mono + GAUGE_INTERVAL, Ordering::Relaxed);
         let (pending, running) = engine.live_runs(&[]);
-        self.leader.set(1);
+        if self.leader.set(1) == 0 {
+            self.elections.inc();
+        }
+        self.longest_wait.set((engine.longest_wait() / 1000) as i64);
+        let ready = || engine.agents("").filter(|agent| view::agent_state(agent).0 == AgentState::Ready);
+        self.slots.set(ready().map(|agent| i64::from(agent.hello.slots)).sum());
+        self.slots_used.set(ready().map(|agent| agent.load() as i64).sum());
         self.jobs.set(state.jobs.len() as i64);
         self.pending.set(pending as i64);
         self.running.set(running as i64);
@@ -165,6 +232,9 @@ impl Metrics {
             leader, jobs, pending, running, archive_backlog, archive_lag, archive_dropped, alerts_waiting, ..
         } = self;
         for gauge in [leader, jobs, pending, running, archive_backlog, archive_lag, archive_dropped, alerts_waiting] {
+            gauge.set(0);
+        }
+        for gauge in [&self.longest_wait, &self.slots, &self.slots_used] {
             gauge.set(0);
         }
         for (_, label) in AGENT_STATES {

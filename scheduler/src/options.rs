@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use belfry_proto::v1::{self, Role};
 
 use crate::{
-    StartError,
+    AlertOptions, StartError,
     access::{self, Caller, Tokens},
     server::ListenOptions,
     store::etcd::EtcdOptions,
@@ -35,6 +35,8 @@ pub struct Options {
     pub listen: ListenOptions,
     #[command(flatten)]
     pub etcd: EtcdOptions,
+    #[command(flatten)]
+    pub alerts: AlertOptions,
 }
 
 impl Options {

@@ -14,6 +14,7 @@ use tracing::info;
 use crate::{
     Options,
     access::{self, Tokens},
+    alerts::Alerts,
     api::Api,
     engine,
     node::{self, Node},
@@ -51,14 +52,17 @@ pub async fn start(options: Options) -> Result<Running, StartError> {
     let listener = Listener::bind(&options.listen).await.map_err(StartError::new)?;
     let address = listener.local_addr();
     let node = Node::new(store, configure(&options, &listener, tokens)?);
+    let alerts = Arc::new(Alerts::new(node.clone(), &options.alerts)?);
     info!(name = node.config().member.name, %address, store = node.store().kind(), "scheduler listening");
 
     let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
-    let api = Api { node: node.clone(), outputs: Arc::default() };
+    let api = Api { node: node.clone(), alerts: alerts.clone(), outputs: Arc::default() };
     let (ready, readiness) = watch::channel(node.readiness());
     let front = Front::new(&listener, api.router(), node.leadership(), readiness);
     let pages = Router::new().route("/metrics", get(metrics).with_state(node.clone()));
     tasks.spawn(listener.serve(front, pages, stop.clone()));
+    let sending = stop.clone().run_until_cancelled_owned(alerts.run());
+    tasks.spawn(async move { _ = sending.await });
     let (watched, stopped) = (node.clone(), stop.clone());
     tasks.spawn(async move { _ = stopped.run_until_cancelled(report_readiness(watched, ready)).await });
     Ok(Running { address, node: spawn_node(node, stop.clone())?, stop, tasks })

@@ -66,5 +66,10 @@ fn webhook(webhook: &mut v1::WebhookTarget) -> Result<(), Invalid> {
     webhook.url = webhook.url.trim().into();
     http::full_url(&webhook.url).map_err(|message| Invalid::new("webhook.url", message))?;
     http::headers("webhook.headers", &webhook.headers)?;
+    webhook.secret = webhook.secret.trim().into();
+    let signs = matches!(webhook.format(), v1::WebhookFormat::Dingtalk | v1::WebhookFormat::Feishu);
+    if !signs && !webhook.secret.is_empty() {
+        return Err(Invalid::new("webhook.secret", "only the formats dingtalk and feishu are signed: use `headers`"));
+    }
     scalar::optional_choice("webhook.format", &mut webhook.format, v1::WebhookFormat::Json)
 }

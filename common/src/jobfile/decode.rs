@@ -251,6 +251,7 @@ fn channel(channel: &Section) -> v1::Channel {
                     url: webhook.text("url"),
                     headers: webhook.text_map("headers"),
                     format: webhook.keyword("format", &fields::WEBHOOK_FORMATS),
+                    secret: webhook.text("secret"),
                 }))
             }
         }),

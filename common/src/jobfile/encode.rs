@@ -277,7 +277,7 @@ fn channel(channel: &v1::Channel) -> Map<'_> {
         Some(Target::Webhook(webhook)) => {
             let target = Map::default().text("url", &webhook.url).pairs("headers", &webhook.headers);
             let target = target.keyword("format", webhook.format(), &fields::WEBHOOK_FORMATS, v1::WebhookFormat::Json);
-            map.set("webhook", target.long())
+            map.set("webhook", target.text("secret", &webhook.secret).long())
         }
         None => map,
     }

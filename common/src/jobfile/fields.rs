@@ -43,7 +43,7 @@ pub const ALERTS: Names = &["channels", "events", "succeed_every"];
 pub const CALENDAR: Names = &["kind", "name", "group", "description", "weekdays", "exclude", "include"];
 pub const CHANNEL: Names = &["kind", "name", "group", "description", "email", "webhook"];
 pub const EMAIL: Names = &["to"];
-pub const WEBHOOK: Names = &["url", "headers", "format"];
+pub const WEBHOOK: Names = &["url", "headers", "format", "secret"];
 
 /// The mappings within a job. A short form stands for the first field of its table.
 pub const JOB_SECTIONS: [(&str, Names); 9] = [

@@ -19,7 +19,9 @@ const HOUR: i64 = 3_600_000;
 impl ClusterService for Api {
     async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Answer<v1::ClusterStatus> {
         let (caller, _) = authorize(request, Role::Viewer)?;
+        let failing_channels = self.alerts.warnings(&caller);
         let mut status = self.node.call(move |engine| Ok(status(engine, &caller))).await?;
+        status.warnings.extend(failing_channels);
         let (store, usage, me) = (self.node.store(), self.node.usage(), &self.node.config().member);
         let mut members = store.members().await.map_err(|error| Refusal::Unavailable(error.to_string()))?;
         members.sort_by(|a, b| (&a.name, &a.address).cmp(&(&b.name, &b.address)));

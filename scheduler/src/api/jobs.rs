@@ -84,7 +84,9 @@ impl JobService for Api {
     async fn apply_jobs(&self, request: Request<v1::ApplyJobsRequest>) -> Answer<v1::ApplyJobsResponse> {
         let (caller, request) = authorize(request, Role::Editor)?;
         let (validate_only, actor) = (request.validate_only, caller.name().to_owned());
-        let validated = tokio::task::spawn_blocking(move || validate_all(&caller, request)).await;
+        let alerts = self.alerts.clone();
+        let validate = move || validate_all(&caller, request).map(|valid| alerts.vet(&caller, valid));
+        let validated = tokio::task::spawn_blocking(validate).await;
         let mut valid = Some(validated.map_err(|_| tonic::Status::internal("validation failed unexpectedly"))??);
         let desk = self.node.desk()?;
         let mut plan = desk.call(move |engine| engine.plan(valid.take().unwrap_or_default())).await?;
@@ -202,8 +204,8 @@ impl JobService for Api {
 
     async fn test_channel(&self, request: Request<v1::TestChannelRequest>) -> Answer<Empty> {
         let (caller, request) = authorize(request, Role::Operator)?;
-        address(&caller, &request.name)?;
-        Err(tonic::Status::unimplemented("this build sends no alerts"))
+        self.alerts.test(address(&caller, &request.name)?, &caller).await?;
+        Ok(Response::new(Empty {}))
     }
 }
 
@@ -256,7 +258,8 @@ fn is_in(engine: &Engine, job: &Job, condition: JobCondition) -> bool {
 fn shown(caller: &Caller, channel: &v1::Channel) -> v1::Channel {
     let mut channel = channel.clone();
     if let Some(Target::Webhook(webhook)) = channel.target.as_mut().filter(|_| !caller.has(Role::Editor)) {
-        webhook.headers.values_mut().chain([&mut webhook.url]).for_each(|secret| *secret = HIDDEN.into());
+        let secrets = webhook.headers.values_mut().chain([&mut webhook.url, &mut webhook.secret]);
+        secrets.filter(|secret| !secret.is_empty()).for_each(|secret| *secret = HIDDEN.into());
     }
     channel
 }
@@ -313,5 +316,6 @@ fn validate_all(caller: &Caller, request: v1::ApplyJobsRequest) -> Result<ApplyR
         calendars: gather(caller, "calendar", request.calendars, |calendar| &calendar.name, job::validate_calendar)?,
         channels: gather(caller, "channel", request.channels, |channel| &channel.name, job::validate_channel)?,
         prune_group: group_filter(caller, request.prune_group)?,
+        ..Default::default()
     })
 }

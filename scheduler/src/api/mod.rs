@@ -32,6 +32,7 @@ use tonic::{Request, Response, Status, service::Routes};
 
 use crate::{
     access::{self, Caller},
+    alerts::Alerts,
     engine::Engine,
     node::Node,
     output::Outputs,
@@ -44,6 +45,7 @@ type Feed<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 #[derive(Clone)]
 pub struct Api {
     pub node: Node,
+    pub alerts: Arc<Alerts>,
     pub outputs: Arc<Outputs>,
 }
 

@@ -1,18 +1,45 @@
 //! Deciding which alerts to raise. They wait in the store until a channel has taken them; sending is not done here.
 
-use belfry_common::{name::JobName, time::format_duration};
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::{
+    name::{JobName, group_of},
+    time::format_duration,
+};
 use belfry_proto::{
     store::{Alert, Trouble},
     v1::AlertEvent,
 };
 
 use super::{Engine, Event, apply::DEFAULT_CHANNEL};
-use crate::state::{Job, Uid, in_group};
+use crate::state::{Job, State, Uid, in_group};
 
-/// Alerts that wait to be sent. Past this the oldest is dropped.
+/// Alerts that wait to be sent.
 const MAX_WAITING: usize = 2000;
 /// How often a job that fails and recovers by turns is alerted before it is only summed up.
 const MAX_STREAK: u32 = 3;
+
+/// The ids of waiting alerts, by channel.
+#[derive(Default)]
+pub(super) struct Queues(BTreeMap<JobName, BTreeSet<u64>>);
+
+impl Queues {
+    pub fn of(state: &State) -> Self {
+        let mut queues = Self::default();
+        state.alerts.values().for_each(|alert| queues.push(alert));
+        queues
+    }
+
+    fn push(&mut self, alert: &Alert) {
+        if let Some(channel) = channel_of(alert) {
+            self.0.entry(channel).or_default().insert(alert.id);
+        }
+    }
+}
+
+fn channel_of(alert: &Alert) -> Option<JobName> {
+    JobName::new(group_of(&alert.job), &alert.channel).ok()
+}
 
 impl Engine {
     /// Something happened `count` times. The first of its kind is alerted at once, and repeats are summed up hourly.
@@ -30,7 +57,7 @@ impl Engine {
         });
         let trouble = &mut troubles[at];
         let quiet_for_long = now >= Job::summary_at(trouble);
-        if quiet_for_long {
+        if quiet_for_long && trouble.held_back == 0 {
             trouble.streak = 0;
         }
         if quiet_for_long || (!trouble.open && trouble.streak < MAX_STREAK) || event == AlertEvent::Overdue {
@@ -46,16 +73,18 @@ impl Engine {
     /// The run `id` succeeded.
     pub(super) fn recover(&mut self, uid: Uid, id: u64) {
         let Some(extras) = self.state.jobs.get_mut(&uid).and_then(|job| job.progress.extras.as_mut()) else { return };
-        let mut held_back = None;
+        let (mut held_back, mut closed) = (0, Vec::new());
         // A job that is longer than its period skips and succeeds by turns, and that is no recovery.
         for trouble in
             extras.troubles.iter_mut().filter(|trouble| trouble.open && trouble.event() != AlertEvent::Skipped)
         {
             trouble.open = false;
-            *held_back.get_or_insert(0) += std::mem::take(&mut trouble.held_back);
+            held_back += std::mem::take(&mut trouble.held_back);
+            closed.push(trouble.event());
         }
         extras.troubles.retain(|trouble| trouble.held_back > 0 || self.now.wall < Job::summary_at(trouble));
-        if let Some(held_back) = held_back {
+        // Nobody is told of the end of a trouble that they did not hear of.
+        if closed.into_iter().any(|event| !self.channels_for(&self.state.jobs[&uid], event).is_empty()) {
             self.raise(uid, AlertEvent::Recovered, Some(id), String::new(), held_back);
         }
     }
@@ -77,7 +106,7 @@ impl Engine {
             let Some(job) = self.state.jobs.get_mut(&uid) else { return };
             let trouble = &mut job.extras().troubles[at];
             let (event, held_back) = (trouble.event(), std::mem::take(&mut trouble.held_back));
-            trouble.alerted = now;
+            (trouble.alerted, trouble.open) = (now, true);
             let job = &self.state.jobs[&uid];
             let is_example = |id: &&u64| {
                 event.as_str_name().strip_prefix("ALERT_EVENT")
@@ -131,21 +160,48 @@ impl Engine {
             ..Default::default()
         };
         for channel in self.channels_for(job, event) {
-            let oldest = self.state.alerts.keys().next().copied().filter(|_| self.state.alerts.len() >= MAX_WAITING);
-            if let Some(Alert { job, channel, .. }) = oldest.and_then(|oldest| self.state.alerts.delete(&oldest)) {
-                let text = format!(
-                    "{MAX_WAITING} alerts are waiting, so the oldest was dropped: of job {job}, for channel {channel}"
-                );
-                self.effects.events.push(Event::Warning(text));
+            if self.state.alerts.len() >= MAX_WAITING {
+                self.drop_alert();
             }
-            let id = self.next_id();
-            self.state.alerts.put(Alert { id, channel, ..alert.clone() });
+            let alert = Alert { id: self.next_id(), channel, ..alert.clone() };
+            self.alerts.push(&alert);
+            self.state.alerts.put(alert);
             self.effects.alerts_raised = true;
         }
     }
 
+    /// The longest queue gives way, so that one team's dead channel costs the others nothing.
+    fn drop_alert(&mut self) {
+        let longest = self.alerts.0.iter().max_by_key(|(_, queue)| queue.len());
+        if let Some((name, &id)) = longest.and_then(|(name, queue)| Some((name, queue.first()?))) {
+            let (job, channel) = (self.state.alerts[&id].job.clone(), name.to_string());
+            self.effects.events.push(Event::AlertDropped { job, channel });
+            self.finish_alert(id);
+        }
+    }
+
+    /// The channels that have alerts waiting. One of them may have been deleted since.
+    pub fn alerted_channels(&self) -> impl Iterator<Item = &JobName> {
+        self.alerts.0.keys()
+    }
+
+    /// Oldest first.
+    pub fn alerts_for(&self, channel: &JobName) -> impl Iterator<Item = &Alert> {
+        self.alerts.0.get(channel).into_iter().flatten().map(|id| &self.state.alerts[id])
+    }
+
+    /// An id for an alert that is not stored.
+    pub fn new_alert_id(&mut self) -> u64 {
+        self.journal.note_meta();
+        self.next_id()
+    }
+
     /// An alert was sent, or was given up.
     pub fn finish_alert(&mut self, id: u64) {
-        self.state.alerts.delete(&id);
+        if let Some(channel) = self.state.alerts.delete(&id).as_ref().and_then(channel_of)
+            && self.alerts.0.get_mut(&channel).is_some_and(|queue| queue.remove(&id) && queue.is_empty())
+        {
+            self.alerts.0.remove(&channel);
+        }
     }
 }

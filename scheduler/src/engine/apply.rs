@@ -6,7 +6,10 @@ use belfry_common::{
     job::{self, ValidJob},
     name::JobName,
 };
-use belfry_proto::v1::{self, ApplyOutcome, ApplyResult};
+use belfry_proto::{
+    store::ChannelDefinition,
+    v1::{self, ApplyOutcome, ApplyResult},
+};
 use rustc_hash::FxHashSet;
 
 use super::{Engine, Write};
@@ -25,6 +28,10 @@ pub struct Request {
     pub calendars: BTreeMap<JobName, v1::Calendar>,
     pub channels: BTreeMap<JobName, v1::Channel>,
     pub prune_group: Option<String>,
+    pub by_admin: bool,
+    /// The channels that only an admin may write, and what anybody else is told.
+    pub admin_only: BTreeMap<JobName, Refusal>,
+    pub channel_warnings: BTreeMap<JobName, String>,
 }
 
 /// What an apply will do. After each step, everything that is stored refers only to things that are stored.
@@ -35,7 +42,7 @@ pub struct Plan {
 
 pub enum Step {
     PutCalendar(JobName, v1::Calendar),
-    PutChannel(JobName, v1::Channel),
+    PutChannel(JobName, ChannelDefinition),
     PutJob(Box<ValidJob>),
     DeleteJob(JobName),
     DeleteCalendar(JobName),
@@ -178,8 +185,18 @@ impl Engine {
             plan.add("Calendar", &name, outcome, Vec::new(), Step::PutCalendar(name.clone(), calendar));
         }
         for (name, channel) in request.channels {
-            let outcome = outcome(state.channels.get(&name), &channel);
-            plan.add("Channel", &name, outcome, Vec::new(), Step::PutChannel(name.clone(), channel));
+            let mut outcome = outcome(state.channels.get(&name), &channel);
+            let unchanged = outcome == ApplyOutcome::Unchanged;
+            match request.admin_only.remove(&name) {
+                // A team may apply a file that holds an admin's channel as it is.
+                Some(_) if unchanged && state.any_host.contains(&name) => {}
+                Some(refusal) if !request.by_admin => return Err(refusal),
+                Some(_) if unchanged => outcome = ApplyOutcome::Changed,
+                _ => {}
+            }
+            let record = ChannelDefinition { channel: Some(channel), any_host: request.by_admin };
+            let warnings = Vec::from_iter(request.channel_warnings.remove(&name));
+            plan.add("Channel", &name, outcome, warnings, Step::PutChannel(name.clone(), record));
         }
         for (name, valid) in order.iter().filter_map(|name| request.jobs.remove_entry(name)) {
             plan.add("Job", &name, self.outcome_for(&valid), valid.warnings.clone(), Step::PutJob(Box::new(valid)));

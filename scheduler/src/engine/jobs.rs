@@ -187,9 +187,8 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn put_channel(&mut self, name: &JobName, channel: &v1::Channel) -> Result<(), Refusal> {
+    pub(super) fn put_channel(&mut self, name: &JobName, record: &ChannelDefinition) -> Result<(), Refusal> {
         self.require_room()?;
-        let record = ChannelDefinition { channel: Some(channel.clone()) };
         self.journal.define(&mut self.state, &Key::Channel(name.clone()), Some(record.encode_to_vec()));
         Ok(())
     }

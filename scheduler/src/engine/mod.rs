@@ -116,6 +116,11 @@ pub enum Event {
     AgentLeft {
         name: String,
     },
+    /// Too many alerts were waiting. The channel is GROUP/NAME.
+    AlertDropped {
+        job: String,
+        channel: String,
+    },
     Warning(String),
 }
 
@@ -164,6 +169,7 @@ pub struct Engine {
     roster: roster::Roster,
     locks: FxHashMap<String, locks::Deadlines>,
     history: history::Index,
+    alerts: alerts::Queues,
 }
 
 impl Engine {
@@ -171,6 +177,7 @@ impl Engine {
     pub fn new(state: State, config: Config, now: Now, seed: u64) -> Self {
         let mut engine = Self {
             history: history::Index::of(&state),
+            alerts: alerts::Queues::of(&state),
             state,
             journal: Journal::default(),
             config,

@@ -58,6 +58,11 @@ impl Engine {
         self.set_timer(id, next);
     }
 
+    /// The longest that any run has now been waiting for an agent.
+    pub fn longest_wait(&self) -> Mono {
+        self.live.values().filter_map(|live| live.idle_since).min().map_or(0, |since| self.now.mono - since)
+    }
+
     /// What a run that has not ended is waiting for. Empty if it is simply running.
     pub fn why_waiting(&self, run: &Run) -> String {
         let (Some(live), Some(job)) = (self.live.get(&run.id), self.state.jobs.get(&run.origin.job_uid)) else {

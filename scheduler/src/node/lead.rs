@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::{
     Node,
     desk::{Call, Desk, FromAgent, Inbox, Reply, Request, ToAgent, Watcher},
-    report::report,
+    report::Reporter,
 };
 use crate::{
     access::Caller,
@@ -39,6 +39,7 @@ struct Loop {
     sessions: FxHashMap<Link, (Caller, ToAgent)>,
     watchers: Vec<Watcher>,
     turn: u8,
+    reporter: Reporter,
 }
 
 impl Node {
@@ -78,6 +79,7 @@ impl Node {
             sessions: FxHashMap::default(),
             watchers: Vec::new(),
             turn: 0,
+            reporter: Reporter::default(),
         };
         let mut desk = Some(desk);
         loop {
@@ -125,6 +127,7 @@ impl Node {
                 commit.inspect(|commit| self.0.metrics.committed(began.elapsed(), commit.batch.len()));
                 return Ok(());
             }
+            self.0.metrics.commit_failed();
             sleep(RETRY).await;
         }
     }
@@ -244,7 +247,7 @@ impl Loop {
         if effects.alerts_raised {
             node.0.alerts_raised.notify_one();
         }
-        report(&node.0.metrics, &self.engine, effects.events);
+        self.reporter.report(&node.0.metrics, &self.engine, effects.events);
         gone.into_iter().for_each(|link| self.close(link));
     }
 }

@@ -78,8 +78,10 @@ impl State {
                 users.into_iter().for_each(|uid| self.attach_calendar(uid));
             }
             Key::Channel(name) => {
-                let channel = decode::<store::ChannelDefinition>(value)?.channel.ok_or("it is empty")?;
-                self.channels.insert(name.clone(), channel);
+                let store::ChannelDefinition { channel, any_host } = decode(value)?;
+                self.channels.insert(name.clone(), channel.ok_or("it is empty")?);
+                self.any_host.remove(name);
+                self.any_host.extend(any_host.then(|| name.clone()));
             }
             Key::Token(name) => drop(self.tokens.insert(name.clone(), decode(value)?)),
         }
@@ -90,7 +92,10 @@ impl State {
         match key {
             Key::Job(name) => self.remove_job(name),
             Key::Calendar(name) => drop(self.calendars.remove(name)),
-            Key::Channel(name) => drop(self.channels.remove(name)),
+            Key::Channel(name) => {
+                self.channels.remove(name);
+                self.any_host.remove(name);
+            }
             Key::Token(name) => drop(self.tokens.remove(name)),
         }
     }

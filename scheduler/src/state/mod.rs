@@ -46,6 +46,8 @@ pub struct State {
     pub children: FxHashMap<JobName, BTreeSet<Uid>>,
     pub calendars: BTreeMap<JobName, CalendarEntry>,
     pub channels: BTreeMap<JobName, v1::Channel>,
+    /// The channels that an admin wrote, whose webhooks may post to any host.
+    pub any_host: BTreeSet<JobName>,
     pub tokens: BTreeMap<String, store::TokenDefinition>,
     /// Definitions that are left alone because they could not be read, and why.
     pub unreadable: BTreeMap<String, String>,

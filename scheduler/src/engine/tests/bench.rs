@@ -161,6 +161,7 @@ impl Bench {
             calendars: read.calendars.into_iter().map(|calendar| job::validate_calendar(calendar).unwrap()).collect(),
             channels: read.channels.into_iter().map(|channel| job::validate_channel(channel).unwrap()).collect(),
             prune_group: group.map(String::from),
+            ..Default::default()
         });
         let mut plan = self.call(|engine| engine.plan(request.take().unwrap()))?;
         self.call(|engine| engine.carry_out("tester", &mut plan.steps))?;

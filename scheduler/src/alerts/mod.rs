@@ -1,0 +1,194 @@
+//! Sending alerts. The engine decides what to raise and keeps it in the store; here the leader takes it to its channel.
+//!
+//! An alert leaves the store only after it was sent, so a new leader carries on, and may send the last one again.
+
+mod chat;
+mod courier;
+mod hosts;
+mod mail;
+mod notice;
+mod options;
+#[cfg(test)]
+mod tests;
+mod webhook;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use belfry_common::{name::JobName, time::format_duration};
+use belfry_proto::v1::{self, channel::Target};
+use tokio::{sync::Semaphore, time::timeout};
+use tracing::{debug, info, warn};
+
+pub use self::options::AlertOptions;
+use self::{hosts::Hosts, mail::Mailer, notice::Notice};
+use crate::{
+    StartError,
+    access::Caller,
+    engine::{ApplyRequest, Engine, Mono},
+    node::Node,
+    refusal::Refusal,
+};
+
+/// How long a receiver has to take one message.
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(10);
+const MAIL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A test must be answered before its caller gives up.
+const TEST_TIMEOUT: Duration = Duration::from_secs(8);
+/// Connections to receivers at once, and of those for tests.
+const SENDING: usize = 128;
+const TESTING: usize = 8;
+/// How long a channel's last failure stays among the warnings, unless a message gets through.
+const FAILURE_SHOWN: Mono = 3_600_000;
+const WARNINGS: usize = 20;
+
+pub struct Alerts {
+    node: Node,
+    /// The console's URL, without a final slash.
+    console: String,
+    hosts: Hosts,
+    mailer: Option<Mailer>,
+    sending: Semaphore,
+    testing: Semaphore,
+    failing: Mutex<BTreeMap<JobName, (Mono, String)>>,
+}
+
+/// A channel, as it is defined now.
+struct Destination {
+    channel: v1::Channel,
+    any_host: bool,
+    cluster: u64,
+}
+
+/// Why a message was not taken. Viewers and logs see it, so it holds no credential.
+#[derive(Debug, PartialEq)]
+struct Failure {
+    why: String,
+    retry: Retry,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Retry {
+    /// The channel is at fault, and will be mended. The receiver may have asked for a wait.
+    Patiently(Duration),
+    /// The receiver objects to this message, which must not hold up the others for long.
+    Briefly,
+    /// Some recipients have it already.
+    Never,
+}
+
+impl Failure {
+    fn new(why: impl ToString) -> Self {
+        Self { why: why.to_string(), retry: Retry::Patiently(Duration::ZERO) }
+    }
+}
+
+impl Destination {
+    fn of(engine: &Engine, name: &JobName) -> Option<Self> {
+        let state = engine.state();
+        let channel = state.channels.get(name)?.clone();
+        Some(Self { channel, any_host: state.any_host.contains(name), cluster: state.meta.uid })
+    }
+}
+
+impl Alerts {
+    pub fn new(node: Node, options: &AlertOptions) -> Result<Self, StartError> {
+        Ok(Self {
+            console: options.console(&node.config().member.address).map_err(StartError::new)?,
+            hosts: Hosts::parse(&options.webhook_allow).map_err(StartError::new)?,
+            mailer: Mailer::new(options).map_err(StartError::new)?,
+            sending: Semaphore::new(SENDING),
+            testing: Semaphore::new(TESTING),
+            failing: Mutex::default(),
+            node,
+        })
+    }
+
+    /// Notes which of the request's channels only an admin may write, and which cannot work on this scheduler.
+    pub fn vet(&self, caller: &Caller, mut request: ApplyRequest) -> ApplyRequest {
+        request.by_admin = caller.has(v1::Role::Admin);
+        for (name, channel) in &request.channels {
+            match &channel.target {
+                Some(Target::Webhook(webhook)) => {
+                    if let Err(why) = self.hosts.check(webhook) {
+                        let why = format!("channel {}: {}", name.short(), why.for_author());
+                        request.admin_only.insert(name.clone(), Refusal::Denied(why));
+                    }
+                }
+                _ if self.mailer.is_none() => drop(request.channel_warnings.insert(name.clone(), mail::UNSET.into())),
+                _ => {}
+            }
+        }
+        request
+    }
+
+    /// Sends a test message at once, past whatever waits.
+    pub async fn test(&self, name: JobName, caller: &Caller) -> Result<(), Refusal> {
+        let busy = |_| Refusal::Exhausted(format!("{TESTING} channels are being tested already: try again"));
+        let _permit = self.testing.try_acquire().map_err(busy)?;
+        let wanted = name.clone();
+        let find = move |engine: &mut Engine| {
+            let unknown = || Refusal::NotFound(format!("there is no channel {}", wanted.short()));
+            Ok((Destination::of(engine, &wanted).ok_or_else(unknown)?, engine.new_alert_id()))
+        };
+        let (to, id) = self.node.call(find).await?;
+        let notice =
+            Notice::test(notice::id(to.cluster, id), &name, caller.name(), self.node.now().wall, &self.console);
+        // Not UNAVAILABLE: a client would try again, and the receiver might get it twice.
+        self.send(&to, &notice, TEST_TIMEOUT).await.map_err(|Failure { why, .. }| {
+            Refusal::Precondition(format!("channel {} did not take the test alert: {why}", name.short()))
+        })?;
+        self.note_success(&name);
+        Ok(())
+    }
+
+    /// The failing channels that the caller may see.
+    pub fn warnings(&self, caller: &Caller) -> Vec<String> {
+        let failing = self.failing();
+        let shown = failing.iter().filter(|(name, _)| caller.sees(name.group())).take(WARNINGS);
+        shown.map(|(name, (_, why))| format!("channel {} is not taking alerts: {why}", name.short())).collect()
+    }
+
+    async fn send(&self, to: &Destination, notice: &Notice, at_most: Duration) -> Result<(), Failure> {
+        let silent =
+            |receiver, limit| Failure::new(format!("{receiver} did not answer within {}", format_duration(limit)));
+        match &to.channel.target {
+            Some(Target::Webhook(target)) => {
+                if !to.any_host {
+                    self.hosts.check(target).map_err(|why| Failure::new(why.for_anybody()))?;
+                }
+                let (limit, post) = (at_most.min(WEBHOOK_TIMEOUT), webhook::post(target, notice, self.node.now().wall));
+                timeout(limit, post).await.map_err(|_| silent("the receiver", limit))?
+            }
+            Some(Target::Email(target)) => {
+                let (limit, mailer) = (at_most.min(MAIL_TIMEOUT), self.mailer.as_ref());
+                let mail = mailer.ok_or_else(|| Failure::new(mail::UNSET))?.send(&target.to, notice);
+                timeout(limit, mail).await.map_err(|_| silent("the mail server", limit))?
+            }
+            None => Err(Failure::new("its kind is not known to this release of Belfry")),
+        }
+    }
+
+    fn failing(&self) -> MutexGuard<'_, BTreeMap<JobName, (Mono, String)>> {
+        let (mut failing, now) = (self.failing.lock().unwrap_or_else(PoisonError::into_inner), self.node.now().mono);
+        failing.retain(|_, (at, _)| now < *at + FAILURE_SHOWN);
+        failing
+    }
+
+    fn note_failure(&self, name: &JobName, why: &str) {
+        self.node.metrics().alert_send_failed();
+        match self.failing().insert(name.clone(), (self.node.now().mono, why.into())) {
+            None => warn!(channel = name.as_str(), reason = why, "channel is not taking alerts"),
+            Some(_) => debug!(channel = name.as_str(), reason = why, "channel is still not taking alerts"),
+        }
+    }
+
+    fn note_success(&self, name: &JobName) {
+        if self.failing().remove(name).is_some() {
+            info!(channel = name.as_str(), "channel is taking alerts again");
+        }
+    }
+}
