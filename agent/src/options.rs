@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use belfry_common::size::parse_size;
 use belfry_common::{client::ClientOptions, name, time::parse_duration};
 use clap::{Args, FromArgMatches};
 use url::Url;
@@ -170,20 +171,4 @@ fn parse_url(flag: &str, text: &str, base: Option<&Url>) -> Result<Url, String> 
 fn parse_label(text: &str) -> Result<(String, String), String> {
     let label = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
     label.map(|(key, value)| (key.trim().into(), value.trim().into())).ok_or_else(|| "write it as KEY=VALUE".into())
-}
-
-fn parse_size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit = match unit.trim().to_ascii_lowercase().as_str() {
-        "" | "b" => Some(1),
-        "kb" => Some(1000),
-        "mb" => Some(1_000_000),
-        "gb" => Some(1_000_000_000),
-        "ki" | "kib" => Some(1024),
-        "mi" | "mib" => Some(MIB),
-        "gi" | "gib" => Some(1024 * MIB),
-        _ => None,
-    };
-    let size = number.parse::<u64>().ok().zip(unit).and_then(|(number, unit)| number.checked_mul(unit));
-    size.ok_or_else(|| "write it like 64KiB, 8MiB or 2GiB".into())
 }

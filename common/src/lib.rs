@@ -15,6 +15,7 @@ pub mod logging;
 pub mod name;
 #[cfg(feature = "jobs")]
 pub mod schedule;
+pub mod size;
 pub mod template;
 pub mod time;
 pub mod tls;

@@ -69,7 +69,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
 }
 
 /// The authorities in the file `ca`, or without one the system's.
-fn roots(ca: Option<&Path>) -> Result<Arc<RootCertStore>, TlsError> {
+pub fn roots(ca: Option<&Path>) -> Result<Arc<RootCertStore>, TlsError> {
     static SYSTEM: OnceLock<Arc<RootCertStore>> = OnceLock::new();
     let mut roots = RootCertStore::empty();
     let Some(ca) = ca else {

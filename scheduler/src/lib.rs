@@ -6,6 +6,7 @@
 pub mod access;
 mod alerts;
 mod api;
+mod archive;
 #[cfg(test)]
 mod certificates;
 #[doc(hidden)]

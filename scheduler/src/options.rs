@@ -7,6 +7,7 @@ use belfry_proto::v1::{self, Role};
 use crate::{
     AlertOptions, StartError,
     access::{self, Caller, Tokens},
+    archive::ArchiveOptions,
     server::ListenOptions,
     store::etcd::EtcdOptions,
 };
@@ -35,6 +36,8 @@ pub struct Options {
     pub listen: ListenOptions,
     #[command(flatten)]
     pub etcd: EtcdOptions,
+    #[command(flatten)]
+    pub archive: ArchiveOptions,
     #[command(flatten)]
     pub alerts: AlertOptions,
 }

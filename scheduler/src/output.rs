@@ -1,4 +1,4 @@
-//! Getting one attempt's output: from its record if that has it all, else from its agent.
+//! Getting one attempt's output: from its record if that has it all, else from its agent, else from the archive.
 
 use std::{
     sync::{Mutex, PoisonError},
@@ -10,11 +10,11 @@ use belfry_proto::{
     store::Attempt,
     v1::{OutputChunk, OutputStream, RunState},
 };
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 
-use crate::{access, node::Node, refusal::Refusal};
+use crate::{access, archive::History, node::Node, refusal::Refusal};
 
 /// How long an agent has to begin its answer.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -29,6 +29,17 @@ pub type Delivery = Option<SendOutputRequest>;
 pub struct Outputs {
     /// By read id, which is random and is told to one agent only.
     waiting: Mutex<FxHashMap<u64, mpsc::Sender<Delivery>>>,
+}
+
+/// Why an agent gave no output.
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+pub enum Absence {
+    #[error("is not connected")]
+    Away,
+    #[error("no longer has it")]
+    Gone,
+    #[error("did not send it")]
+    Silent,
 }
 
 pub fn notice(text: String) -> OutputChunk {
@@ -51,8 +62,9 @@ impl Outputs {
     pub fn read<'a>(
         &'a self,
         node: &'a Node,
+        history: Option<&'a History>,
         group: &'a str,
-        _run: u64,
+        run: u64,
         attempt: &'a Attempt,
         follow: bool,
     ) -> impl Stream<Item = Result<OutputChunk, Refusal>> + Send + 'a {
@@ -61,24 +73,28 @@ impl Outputs {
             if is_whole(attempt) {
                 return known(attempt.output_tail.clone());
             }
-            match self.ask_agent(node, group, attempt, follow).await {
-                Ok(Ok(chunks)) => chunks.boxed(),
-                // Just after a change of leader, the agent is on its way.
-                Ok(Err(why)) if follow && attempt.state() == RunState::Running && why.ends_with(NOT_CONNECTED) => {
-                    stream::iter([Err(Refusal::Unavailable(format!("{why}: try again")))]).boxed()
-                }
-                Ok(Err(why)) if attempt.output_tail.is_empty() => {
-                    known(vec![notice(format!("the output cannot be shown: {why}"))])
-                }
-                Ok(Err(why)) => known(
-                    [
-                        vec![notice(format!("only the end of the output can be shown: {why}"))],
-                        attempt.output_tail.clone(),
-                    ]
-                    .concat(),
-                ),
-                Err(refusal) => stream::iter([Err(refusal)]).boxed(),
+            let absence = match self.ask_agent(node, group, &attempt.agent, attempt.id, follow).await {
+                Ok(Ok(chunks)) => return chunks.boxed(),
+                Ok(Err(absence)) => absence,
+                Err(refusal) => return stream::iter([Err(refusal)]).boxed(),
+            };
+            let mut why = format!("agent {} {absence}", attempt.agent);
+            let running = attempt.state() == RunState::Running;
+            // Just after a change of leader, the agent is on its way.
+            if follow && running && absence == Absence::Away {
+                return stream::iter([Err(Refusal::Unavailable(format!("{why}: try again")))]).boxed();
             }
+            if let Some(history) = history.filter(|_| !running) {
+                let cluster = node.call(|engine| Ok(engine.state().meta.uid)).await;
+                match async { Ok::<_, Refusal>(history.output(cluster?, run, attempt.id).await?) }.await {
+                    Ok(Some(chunks)) => return chunks.err_into().boxed(),
+                    Ok(None) => why += ", and the archive has no copy",
+                    Err(refusal) => why += &format!(", and {refusal}"),
+                }
+            }
+            let shown =
+                if attempt.output_tail.is_empty() { "the output cannot" } else { "only the end of the output can" };
+            known([vec![notice(format!("{shown} be shown: {why}"))], attempt.output_tail.clone()].concat())
         })
         .flatten()
     }
@@ -88,10 +104,11 @@ impl Outputs {
         &self,
         node: &Node,
         group: &str,
-        attempt: &Attempt,
+        agent: &str,
+        attempt: u64,
         follow: bool,
-    ) -> Result<Result<impl Stream<Item = Result<OutputChunk, Refusal>> + Send + use<>, String>, Refusal> {
-        let read = ReadOutput { read_id: u64::from_le_bytes(access::random_bytes()), id: attempt.id, follow };
+    ) -> Result<Result<impl Stream<Item = Result<OutputChunk, Refusal>> + Send + use<>, Absence>, Refusal> {
+        let read = ReadOutput { read_id: u64::from_le_bytes(access::random_bytes()), id: attempt, follow };
         let (sender, mut deliveries) = mpsc::channel(2);
         {
             let mut waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner);
@@ -103,14 +120,14 @@ impl Outputs {
             }
             waiting.insert(read.read_id, sender);
         }
-        let (agent, group) = (attempt.agent.clone(), group.to_owned());
+        let (agent, group) = (agent.to_owned(), group.to_owned());
         if !node.call(move |engine| Ok(engine.read_output(&agent, &group, read))).await? {
-            return Ok(Err(format!("agent {} {NOT_CONNECTED}", attempt.agent)));
+            return Ok(Err(Absence::Away));
         }
         let first = match tokio::time::timeout(PATIENCE, deliveries.recv()).await {
-            Ok(Some(Some(first))) if first.gone => return Ok(Err(format!("agent {} no longer has it", attempt.agent))),
+            Ok(Some(Some(first))) if first.gone => return Ok(Err(Absence::Gone)),
             Ok(Some(Some(first))) => first,
-            _ => return Ok(Err(format!("agent {} did not send it", attempt.agent))),
+            _ => return Ok(Err(Absence::Silent)),
         };
         let rest = stream::unfold(Some(deliveries), |deliveries| async {
             let mut deliveries = deliveries?;
@@ -124,5 +141,3 @@ impl Outputs {
         Ok(Ok(stream::iter(first.chunks).map(Ok).chain(rest.flat_map(stream::iter))))
     }
 }
-
-const NOT_CONNECTED: &str = "is not connected";

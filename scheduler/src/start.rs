@@ -49,14 +49,19 @@ pub struct Running {
 pub async fn start(options: Options) -> Result<Running, StartError> {
     let store = open_store(&options)?;
     let tokens = options.tokens()?;
+    let history = options.archive.open(options.data_dir.as_deref()).map_err(StartError::new)?.map(Arc::new);
     let listener = Listener::bind(&options.listen).await.map_err(StartError::new)?;
     let address = listener.local_addr();
-    let node = Node::new(store, configure(&options, &listener, tokens)?);
+    let node = Node::new(store, configure(&options, &listener, tokens, history.is_some())?);
     let alerts = Arc::new(Alerts::new(node.clone(), &options.alerts)?);
     info!(name = node.config().member.name, %address, store = node.store().kind(), "scheduler listening");
 
     let (stop, mut tasks) = (CancellationToken::new(), JoinSet::new());
-    let api = Api { node: node.clone(), alerts: alerts.clone(), outputs: Arc::default() };
+    let api = Api { node: node.clone(), alerts: alerts.clone(), outputs: Arc::default(), history };
+    if let Some(history) = api.history.clone() {
+        let (keep, stopped) = (history.keep(node.clone(), api.outputs.clone()), stop.clone());
+        tasks.spawn(async move { _ = stopped.run_until_cancelled(keep).await });
+    }
     let (ready, readiness) = watch::channel(node.readiness());
     let front = Front::new(&listener, api.router(), node.leadership(), readiness);
     let pages = Router::new().route("/metrics", get(metrics).with_state(node.clone()));
@@ -105,7 +110,12 @@ fn open_store(options: &Options) -> Result<Arc<dyn Store>, StartError> {
     }
 }
 
-fn configure(options: &Options, listener: &Listener, tokens: Tokens) -> Result<node::Config, StartError> {
+fn configure(
+    options: &Options,
+    listener: &Listener,
+    tokens: Tokens,
+    archive: bool,
+) -> Result<node::Config, StartError> {
     let name = match &options.name {
         Some(name) => belfry_common::name::check(name)
             .map(|()| name.clone())
@@ -121,7 +131,7 @@ fn configure(options: &Options, listener: &Listener, tokens: Tokens) -> Result<n
             format: FORMAT,
         },
         lease: options.etcd.lease,
-        engine: engine::Config { name, archive: false, history_bytes },
+        engine: engine::Config { name, archive, history_bytes },
         tokens,
         clock: node::system_clock(),
         seed: u64::from_le_bytes(access::random_bytes()),

@@ -7,6 +7,7 @@ use tonic::{Request, Response};
 use super::{Answer, Api, authorize, page::Page};
 use crate::{
     access::Caller,
+    archive::History,
     engine::{Agent, Engine},
     refusal::Refusal,
     state::in_group,
@@ -20,7 +21,8 @@ impl ClusterService for Api {
     async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Answer<v1::ClusterStatus> {
         let (caller, _) = authorize(request, Role::Viewer)?;
         let failing_channels = self.alerts.warnings(&caller);
-        let mut status = self.node.call(move |engine| Ok(status(engine, &caller))).await?;
+        let history = self.history.clone();
+        let mut status = self.node.call(move |engine| Ok(status(engine, &caller, history.as_deref()))).await?;
         status.warnings.extend(failing_channels);
         let (store, usage, me) = (self.node.store(), self.node.usage(), &self.node.config().member);
         let mut members = store.members().await.map_err(|error| Refusal::Unavailable(error.to_string()))?;
@@ -84,7 +86,7 @@ fn set_drained(engine: &mut Engine, caller: &Caller, name: &str, drained: bool) 
     agent(engine, caller, name).map(view::agent)
 }
 
-fn status(engine: &Engine, caller: &Caller) -> v1::ClusterStatus {
+fn status(engine: &Engine, caller: &Caller, history: Option<&History>) -> v1::ClusterStatus {
     let (state, groups) = (engine.state(), &caller.token.groups);
     let (pending_runs, running_runs) = engine.live_runs(groups);
     let job_count = match groups.is_empty() {
@@ -106,6 +108,8 @@ fn status(engine: &Engine, caller: &Caller) -> v1::ClusterStatus {
         }
         v1::Activity { start_time: Some(time::to_timestamp(hour * HOUR)), totals: Some(sum) }
     });
+    let mut warnings = engine.warnings(groups);
+    warnings.extend(history.into_iter().flat_map(|history| history.warnings(engine.now().wall)));
     v1::ClusterStatus {
         leader: engine.config().name.clone(),
         epoch: state.meta.epoch,
@@ -115,7 +119,8 @@ fn status(engine: &Engine, caller: &Caller) -> v1::ClusterStatus {
         job_count: job_count as u64,
         pending_runs,
         running_runs,
-        warnings: engine.warnings(groups),
+        warnings,
+        archive: history.map(|history| history.status(engine.archive_backlog_len() as u64, state.meta.unarchived)),
         format_level: state.meta.format,
         leader_since: Some(time::to_timestamp(engine.elected())),
         activity: activity.collect(),

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use belfry_proto::{
-    store::Attempt,
-    v1::{self, OutputChunk, log_chunk::Content},
-};
+use belfry_proto::{store::Attempt, v1};
 use futures::{Stream, StreamExt, stream::FuturesUnordered};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Api, runs::watch_ended};
+use super::{Api, runs::watch_ended, text::Text};
 use crate::{access::Caller, node::RunFilter, refusal::Refusal, state::Run};
 
 /// Attempts that one reader follows at once. The others' output comes when these end.
@@ -111,12 +108,19 @@ impl Api {
         follow: bool,
         sink: &Sink,
     ) -> Result<u32, Refusal> {
-        let mut chunks = std::pin::pin!(self.outputs.read(&self.node, group, run, &attempt, follow));
-        while let Some(chunk) = chunks.next().await {
-            let OutputChunk { stream, data } = chunk?;
-            let content = String::from_utf8(data).map_or_else(|bytes| Content::Data(bytes.into_bytes()), Content::Text);
-            _ = sink.send(Ok(v1::LogChunk { shard, attempt: attempt.number, stream, content: Some(content) })).await;
+        let mut chunks =
+            std::pin::pin!(self.outputs.read(&self.node, self.history.as_deref(), group, run, &attempt, follow));
+        let mut text = Text::default();
+        loop {
+            let chunk = chunks.next().await.transpose()?;
+            let ended = chunk.is_none();
+            for (stream, content) in text.push(chunk) {
+                let (attempt, stream) = (attempt.number, stream.into());
+                _ = sink.send(Ok(v1::LogChunk { shard, attempt, stream, content: Some(content) })).await;
+            }
+            if ended {
+                return Ok(shard);
+            }
         }
-        Ok(shard)
     }
 }

@@ -5,10 +5,12 @@ mod agents;
 mod cluster;
 mod forecast;
 mod jobs;
+mod listing;
 mod locks;
 mod logs;
 mod page;
 mod runs;
+mod text;
 mod tokens;
 
 use std::{pin::Pin, sync::Arc, time::Duration};
@@ -33,6 +35,7 @@ use tonic::{Request, Response, Status, service::Routes};
 use crate::{
     access::{self, Caller},
     alerts::Alerts,
+    archive::History,
     engine::Engine,
     node::Node,
     output::Outputs,
@@ -47,6 +50,8 @@ pub struct Api {
     pub node: Node,
     pub alerts: Arc<Alerts>,
     pub outputs: Arc<Outputs>,
+    /// None if there is no archive.
+    pub history: Option<Arc<History>>,
 }
 
 impl Api {

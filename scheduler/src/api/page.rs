@@ -7,9 +7,9 @@ use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use crate::refusal::Refusal;
 
 /// Entries that one page looks at, whether or not its filter keeps them. The engine must not stand still for long.
-const SCANNED: usize = 20_000;
+pub(super) const SCANNED: usize = 20_000;
 /// A page ends past this size, so that it fits the 4 MiB that gRPC clients take by default.
-const BYTES: usize = 2 * 1024 * 1024;
+pub(super) const BYTES: usize = 2 * 1024 * 1024;
 
 #[derive(Debug, Clone)]
 pub(super) struct Page {

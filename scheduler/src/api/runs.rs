@@ -39,19 +39,27 @@ impl RunService for Api {
             until: instant("until", request.until)?,
             ..filter(&caller, &request.job, request.group)?
         };
-        let before = page.after_number()?.unwrap_or(u64::MAX);
-        self.answer(move |engine| list_stored(engine, &filter, &page, before)).await
+        Ok(Response::new(self.list(filter, page).await?))
     }
 
     async fn cancel_run(&self, request: Request<v1::CancelRunRequest>) -> Answer<v1::Run> {
         let (caller, request) = authorize(request, Role::Operator)?;
         let id = run_id(&request.name)?;
-        self.answer(move |engine| {
-            stored(engine, &caller, id).ok_or_else(|| unknown(id))?;
-            engine.cancel_run(caller.name(), id)?;
-            Ok(view::run(engine, &engine.state().runs[&id]))
-        })
-        .await
+        let canceller = caller.clone();
+        let cancelled = self.node.call(move |engine| {
+            if stored(engine, &canceller, id).is_none() {
+                return Ok(Err(engine.state().meta.uid));
+            }
+            engine.cancel_run(canceller.name(), id)?;
+            Ok(Ok(view::run(engine, &engine.state().runs[&id])))
+        });
+        Ok(Response::new(match cancelled.await? {
+            Ok(run) => run,
+            Err(cluster) => {
+                let run = self.archived(&caller, cluster, id).await?;
+                Engine::check_cancel(&run).map(|()| view::ended_run(&run))?
+            }
+        }))
     }
 
     async fn retry_run(&self, request: Request<v1::RetryRunRequest>) -> Answer<v1::Run> {
@@ -95,14 +103,41 @@ impl RunService for Api {
 impl Api {
     /// A copy of a run that the caller may see.
     pub(super) async fn find_run(&self, caller: &Caller, id: u64) -> Result<Run, Refusal> {
-        let caller = caller.clone();
-        self.node.call(move |engine| Ok(stored(engine, &caller, id).cloned())).await?.ok_or_else(|| unknown(id))
+        self.look_up(caller, id, |_, run| run.clone(), |run| run).await
     }
 
     async fn show_run(&self, caller: &Caller, id: u64) -> Result<v1::Run, Refusal> {
-        let caller = caller.clone();
-        let shown = self.node.call(move |engine| Ok(stored(engine, &caller, id).map(|run| view::run(engine, run))));
-        shown.await?.ok_or_else(|| unknown(id))
+        self.look_up(caller, id, view::run, |run| view::ended_run(&run)).await
+    }
+
+    /// The store is asked first: a run leaves it only once the archive has it.
+    async fn look_up<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        id: u64,
+        from_store: fn(&Engine, &Run) -> T,
+        from_archive: fn(Run) -> T,
+    ) -> Result<T, Refusal> {
+        let reader = caller.clone();
+        let found = self.node.call(move |engine| {
+            Ok(stored(engine, &reader, id).map(|run| from_store(engine, run)).ok_or(engine.state().meta.uid))
+        });
+        match found.await? {
+            Ok(run) => Ok(run),
+            Err(cluster) => self.archived(caller, cluster, id).await.map(from_archive),
+        }
+    }
+
+    async fn archived(&self, caller: &Caller, cluster: u64, id: u64) -> Result<Run, Refusal> {
+        let Some(history) = &self.history else { return Err(unknown(id)) };
+        // Not `Unavailable`, which tells a client to try another scheduler until its patience ends.
+        let run = history.run(cluster, id).await.map_err(|error| {
+            Refusal::Precondition(format!(
+                "run {} is not in the store, and the archive cannot be read: {error}",
+                RunId(id)
+            ))
+        })?;
+        run.filter(|run| caller.sees(run.group())).ok_or_else(|| unknown(id))
     }
 
     /// Answers with the run that `start` makes, as it stands once it has had its chance of an agent.
@@ -151,33 +186,4 @@ fn unknown(id: u64) -> Refusal {
 
 pub(super) fn watch_ended() -> Refusal {
     Refusal::Unavailable("the leader changed, or this reader fell too far behind: call again".into())
-}
-
-/// A page of the runs that the store has, with ids below `before`.
-fn list_stored(engine: &Engine, filter: &RunFilter, page: &Page, before: u64) -> Result<v1::ListRunsResponse, Refusal> {
-    let state = engine.state();
-    let show = |_: &u64, run: &Run| filter.keeps(run).then(|| view::summary(engine, run));
-    let job = filter.job.as_ref().and_then(|name| state.job(name.as_str()));
-    let (runs, next_page_token) = match job {
-        Some(job) => {
-            let mut ids: Vec<_> = job.history.iter().chain(&job.live).copied().filter(|&id| id < before).collect();
-            ids.sort_unstable();
-            page.fill(ids.into_iter().rev().map(|id| (id, &*state.runs[&id])), show)
-        }
-        None => page.fill(state.runs.range(..before).rev().map(|(&id, run)| (id, &**run)), show),
-    };
-    let incomplete = match job {
-        Some(job) => {
-            let totals = job.progress.totals.unwrap_or_default();
-            let v1::RunTotals { succeeded, failed, timed_out, cancelled, lost, skipped, missed } = totals;
-            let kept: u64 = job.history.iter().map(|id| state.runs[id].status.more + 1).sum();
-            kept < succeeded + failed + timed_out + cancelled + lost + skipped + missed
-        }
-        None => state.meta.trimmed,
-    };
-    let notice = match incomplete && next_page_token.is_empty() {
-        true => "older runs are gone: without an archive, only the latest are kept".into(),
-        false => String::new(),
-    };
-    Ok(v1::ListRunsResponse { runs, next_page_token, notice })
 }

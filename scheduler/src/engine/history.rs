@@ -115,6 +115,12 @@ impl Engine {
         self.journal.note_meta();
     }
 
+    /// The archive got this many runs that were counted as dropped, having copied them just before.
+    pub fn mark_rescued(&mut self, count: u64) {
+        self.state.meta.unarchived = self.state.meta.unarchived.saturating_sub(count);
+        self.journal.note_meta();
+    }
+
     pub(super) fn expire_records(&mut self) {
         for _ in 0..AT_ONCE {
             let oldest = self.state.requests.values().next();

@@ -61,16 +61,22 @@ impl Engine {
 
     /// Cancelling a cancelled run is no error, so that the call can be repeated.
     pub fn cancel_run(&mut self, actor: &str, id: u64) -> Result<(), Refusal> {
-        match self.state.runs.get(&id).filter(|run| run.has_ended() && run.state() != RunState::Cancelled) {
-            Some(run) => {
-                Err(Refusal::Precondition(format!("run {} has already ended: it {}", RunId(id), ended_as(run))))
-            }
-            None => {
-                self.stop(id, format!("cancelled by {actor}"));
-                self.review(id);
-                Ok(())
-            }
+        self.state.runs.get(&id).map_or(Ok(()), |run| Self::check_cancel(run))?;
+        self.stop(id, format!("cancelled by {actor}"));
+        self.review(id);
+        Ok(())
+    }
+
+    /// `run` may come from the archive.
+    pub fn check_cancel(run: &Run) -> Result<(), Refusal> {
+        if run.has_ended() && run.state() != RunState::Cancelled {
+            return Err(Refusal::Precondition(format!(
+                "run {} has already ended: it {}",
+                RunId(run.id),
+                ended_as(run)
+            )));
         }
+        Ok(())
     }
 
     /// `old` may come from the archive.

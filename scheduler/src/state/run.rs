@@ -80,6 +80,11 @@ impl Run {
         self.shards.iter().flat_map(|shard| &shard.attempts)
     }
 
+    /// The encoded size of a run that has ended in the store.
+    pub fn filed_bytes(&self) -> usize {
+        self.filed.map_or(0, |(_, bytes)| bytes)
+    }
+
     pub(super) fn encoded_len(&self) -> usize {
         self.origin.encoded_len()
             + self.status.encoded_len()

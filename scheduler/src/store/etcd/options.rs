@@ -66,20 +66,8 @@ fn parse_lease(text: &str) -> Result<Duration, String> {
 }
 
 fn parse_quota(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit: Option<u64> = match unit.trim() {
-        "" | "B" => Some(1),
-        "MiB" | "Mi" => Some(1 << 20),
-        "GiB" | "Gi" => Some(1 << 30),
-        "MB" => Some(1_000_000),
-        "GB" => Some(1_000_000_000),
-        _ => None,
-    };
-    match unit.and_then(|unit| number.parse::<u64>().ok()?.checked_mul(unit)) {
-        Some(bytes) if bytes >= 4 << 20 => Ok(bytes),
-        Some(_) => Err("the quota must be 4MiB at least".into()),
-        None => Err("write a size such as 512MiB, 8GiB or a number of bytes".into()),
-    }
+    let bytes = belfry_common::size::parse_size(text)?;
+    if bytes >= 4 << 20 { Ok(bytes) } else { Err("the quota must be 4MiB at least".into()) }
 }
 
 #[cfg(test)]
