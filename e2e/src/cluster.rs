@@ -4,7 +4,9 @@ use std::sync::Mutex;
 
 use belfry_proto::v1::AgentState;
 
-use crate::{ADMIN_TOKEN, Api, Cli, Etcd, Process, Sandbox, Server, Witness, spawn_agent, wait_for};
+use crate::{
+    ADMIN_TOKEN, Api, Cli, Etcd, Event, Process, Sandbox, Server, Witness, has_ended, spawn_agent, wait_for, wait_until,
+};
 
 pub struct Cluster {
     /// Named `s1`, `s2` and so on.
@@ -79,6 +81,16 @@ impl Cluster {
         let agent = spawn_agent(&self.sandbox, name, &self.servers(), flags);
         self.agents.lock().unwrap().push(agent.clone());
         agent
+    }
+
+    /// Pauses a scheduled job, waits until its runs have ended, and returns what they wrote under `label`, by scheduled
+    /// time. Runs that overlap write in any order, so until then the witness may have gaps.
+    pub async fn settle(&self, job: &str, label: &str) -> Vec<Event> {
+        self.cli.ok(&["job", "pause", job]).await;
+        wait_until(&format!("the runs of {job} end"), async || self.api.runs_of(job).await.iter().all(has_ended)).await;
+        let mut events = self.witness.events(label);
+        events.sort_by_key(|event| event.scheduled);
+        events
     }
 
     /// Waits until a scheduler leads.

@@ -98,6 +98,11 @@ impl Process {
         self.signal(Signal::SIGTERM);
     }
 
+    /// Ctrl-C.
+    pub fn interrupt(&self) {
+        self.signal(Signal::SIGINT);
+    }
+
     /// TERM, and then its exit code.
     pub async fn stop(&self) -> i32 {
         self.term();

@@ -3,4 +3,11 @@
 //! These run the binaries in the target folder, which `cargo test` at the top of the workspace builds. Before
 //! `cargo test -p belfry-e2e`, run `cargo build`.
 
+mod agents;
 mod failover;
+mod grpcurl;
+mod job_life;
+mod mistakes;
+mod quick_start;
+mod sidecar;
+mod timing;

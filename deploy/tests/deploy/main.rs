@@ -1,0 +1,3 @@
+//! The files of this folder, tried for real.
+
+mod local_cluster;
