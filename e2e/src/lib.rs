@@ -21,6 +21,7 @@ mod proxy;
 mod sandbox;
 mod servers;
 mod service;
+pub mod sim;
 mod wait;
 mod witness;
 

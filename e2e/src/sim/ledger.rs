@@ -1,0 +1,273 @@
+//! Belfry's own account, read from each commit as it goes in and held against the promises. It shares no code with the
+//! scheduler's replay, and works out the schedules by itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belfry_common::time::{Millis, from_proto_duration};
+use belfry_proto::{
+    agent::AttemptKey,
+    store::{Attempt, Batch, JobDefinition, Meta, Origin, Run, Status},
+    v1::{self, Overlap, RunState, Trigger},
+};
+use belfry_scheduler::store::{COMMIT_BYTES, COMMIT_DEFINITIONS, Commit};
+use prost::Message;
+
+use super::{
+    users::{CHILD, PARENT},
+    world::{Tally, Time, Weather},
+};
+
+const WRONG_CLOCK: Millis = 3 * 3_600_000;
+
+#[derive(Default)]
+pub struct Ledger {
+    pub runs: BTreeMap<u64, Entry>,
+    /// By uid, deleted ones included.
+    pub jobs: BTreeMap<u64, Job>,
+    /// Runs whose cancellation was acknowledged.
+    pub cancelled: Vec<u64>,
+    uids: BTreeMap<String, u64>,
+    meta: Meta,
+    occurrences: u64,
+}
+
+pub struct Entry {
+    pub origin: Origin,
+    pub status: Status,
+    /// Every attempt that was ever committed, by id, with its shard.
+    pub attempts: BTreeMap<u64, (u32, Attempt)>,
+}
+
+pub struct Job {
+    pub overlap: Overlap,
+    pub rerun: bool,
+    /// 0 without a schedule.
+    period: Millis,
+    schedule: Option<v1::Schedule>,
+    paused: bool,
+    deleted: bool,
+    /// Every occurrence up to here has exactly one answer.
+    answered: Millis,
+}
+
+/// The last run that there was when the faults ended.
+pub struct Mark(u64);
+
+impl Job {
+    fn next(&self) -> Millis {
+        (self.answered / self.period + 1) * self.period
+    }
+}
+
+impl Entry {
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.status.state(), RunState::Pending | RunState::Running)
+    }
+}
+
+impl Ledger {
+    pub fn knows_attempt(&self, key: AttemptKey) -> bool {
+        self.runs.get(&key.run).is_some_and(|run| run.attempts.contains_key(&key.id))
+    }
+
+    /// Returns the promises that the commit breaks.
+    pub fn record(&mut self, commit: &Commit, trace: Option<(Time, usize)>) -> Vec<String> {
+        let mut breaches = Vec::new();
+        let Ok(Batch { meta: Some(meta), changed: Some(mut changed), .. }) = Batch::decode(&*commit.batch) else {
+            return vec!["a batch cannot be read".into()];
+        };
+        if commit.batch.len() > COMMIT_BYTES || commit.definitions.len() > COMMIT_DEFINITIONS {
+            breaches.push("a commit is too large".into());
+        }
+        if meta.epoch < self.meta.epoch || meta.last_id < self.meta.last_id {
+            breaches.push("a deposed leader wrote".into());
+        }
+        self.meta = meta;
+        changed.runs.sort_by_key(|run| run.id);
+        for run in changed.runs {
+            let id = run.id;
+            breaches.extend(self.record_run(run).err().map(|breach| format!("run {id}: {breach}")));
+            if let Some(((now, leader), run)) = trace.zip(self.runs.get(&id)) {
+                let attempts: Vec<_> =
+                    run.attempts.values().map(|(shard, a)| (shard, a.id, &a.agent, a.state())).collect();
+                let (Origin { job, scheduled, .. }, Status { more, reason, .. }) = (&run.origin, &run.status);
+                eprintln!(
+                    "{:8.3} s{leader} {job} {id} @{scheduled}+{more} {:?} {reason} {attempts:?}",
+                    now.as_secs_f64(),
+                    run.status.state()
+                );
+            }
+        }
+        for (key, value) in &commit.definitions {
+            breaches.extend(
+                self.record_definition(key, value.as_deref(), meta.clock)
+                    .err()
+                    .map(|breach| format!("{key}: {breach}")),
+            );
+        }
+        // What fired under a clock that was wrong by hours fires again at its true time.
+        for progress in changed.jobs {
+            self.jobs.entry(progress.job).and_modify(|job| {
+                if progress.position < job.answered - WRONG_CLOCK {
+                    job.answered = progress.position;
+                }
+            });
+        }
+        breaches
+    }
+
+    fn record_run(&mut self, record: Run) -> Result<(), String> {
+        let status = record.status.ok_or("it has no status")?;
+        let attempts = record
+            .shards
+            .into_iter()
+            .flat_map(|shard| shard.attempts.into_iter().map(move |a| (a.id, (shard.index, a))));
+        let Some(run) = self.runs.get_mut(&record.id) else {
+            let run = Entry { origin: record.origin.ok_or("it has no origin")?, status, attempts: attempts.collect() };
+            let checked = self.record_creation(&run);
+            self.runs.insert(record.id, run);
+            return checked;
+        };
+        let before = std::mem::replace(&mut run.status, status);
+        run.attempts.extend(attempts);
+        if !matches!(before.state(), RunState::Pending | RunState::Running) && before.state != run.status.state {
+            return Err(format!("its final state {:?} changed to {:?}", before.state(), run.status.state()));
+        }
+        let (uid, more, last) = (run.origin.job_uid, run.status.more - before.more, run.status.last_scheduled);
+        let period = self.jobs.get(&uid).map_or(1, |job| job.period.max(1));
+        let first = (run.origin.scheduled.max(before.last_scheduled) / period + 1) * period;
+        if more > 0 { self.answer(uid, first, last, more) } else { Ok(()) }
+    }
+
+    fn record_creation(&mut self, run: &Entry) -> Result<(), String> {
+        let Origin { job_uid, scheduled, created, .. } = run.origin;
+        let job =
+            self.jobs.get(&job_uid).filter(|job| !job.deleted).ok_or("it was created for a job that does not exist")?;
+        if run.origin.trigger() != Trigger::Schedule {
+            return Ok(());
+        }
+        if job.paused && run.status.state() != RunState::Skipped {
+            return Err("it was created while its job was paused".into());
+        }
+        if created < scheduled {
+            return Err("it was created before it was due".into());
+        }
+        self.answer(job_uid, scheduled, scheduled.max(run.status.last_scheduled), run.status.more + 1)
+    }
+
+    fn answer(&mut self, uid: u64, first: Millis, last: Millis, count: u64) -> Result<(), String> {
+        let job = self.jobs.get_mut(&uid).filter(|job| job.period > 0).ok_or("its job has no schedule")?;
+        let next = job.next();
+        job.answered = last;
+        self.occurrences += count;
+        match first.cmp(&next) {
+            std::cmp::Ordering::Less => Err(format!("occurrence {first} has a second answer")),
+            std::cmp::Ordering::Greater => Err(format!("occurrence {next} has no answer")),
+            _ if last != first + (count as Millis - 1) * job.period => {
+                Err(format!("{first} to {last} is not {count} occurrences"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn record_definition(&mut self, key: &str, value: Option<&[u8]>, clock: Millis) -> Result<(), String> {
+        let Some(value) = value else {
+            let job = self.uids.remove(key).and_then(|uid| self.jobs.get_mut(&uid)).ok_or("it was deleted twice")?;
+            job.deleted = true;
+            // The leader's clock may be behind the cluster's, by a skew or by hours.
+            let unanswered = (8000..WRONG_CLOCK).contains(&(clock - job.next()));
+            return if unanswered { Err(format!("occurrence {} has no answer", job.next())) } else { Ok(()) };
+        };
+        let record = JobDefinition::decode(value).map_err(|error| error.to_string())?;
+        let spec = v1::Job::decode(&*record.spec).map_err(|error| error.to_string())?;
+        let period = match spec.schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()) {
+            Some(v1::schedule::Kind::Every(every)) => from_proto_duration(every).as_millis() as Millis,
+            _ => 0,
+        };
+        let (overlap, rerun) = (spec.overlap(), spec.on_lost() == v1::OnLost::Rerun);
+        let mut job = Job {
+            overlap,
+            rerun,
+            period,
+            schedule: spec.schedule,
+            paused: record.paused,
+            deleted: false,
+            answered: record.updated,
+        };
+        let mut unanswered = None;
+        if let Some(old) = self.jobs.get(&record.uid) {
+            let afresh = old.schedule != job.schedule || (old.paused && !job.paused);
+            unanswered = (afresh && old.next() <= record.updated).then(|| old.next());
+            job.answered = if afresh { old.answered.max(record.updated) } else { old.answered };
+        }
+        self.uids.insert(key.into(), record.uid);
+        self.jobs.insert(record.uid, job);
+        unanswered.map_or(Ok(()), |occurrence| Err(format!("an edit left occurrence {occurrence} without an answer")))
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark(self.runs.keys().next_back().copied().unwrap_or(0))
+    }
+
+    /// Something that a healed cluster has yet to do.
+    pub fn unfinished(&self, healed: &Mark, now: Millis) -> Option<String> {
+        if let Some((id, _)) = self.runs.range(..=healed.0).find(|(_, run)| !run.has_ended()) {
+            return Some(format!("run {id} has not ended"));
+        }
+        self.uids.iter().map(|(key, uid)| (key, uid, &self.jobs[uid])).filter(|(.., job)| job.period > 0).find_map(
+            |(key, uid, job)| {
+                let mut since =
+                    self.runs.range(healed.0 + 1..).map(|(_, run)| run).filter(|run| run.origin.job_uid == *uid);
+                let keeps_up = (now - 6000..now + 6000).contains(&job.next());
+                (!keeps_up || !since.any(|run| !run.attempts.is_empty())).then(|| format!("{key} is not firing"))
+            },
+        )
+    }
+
+    /// The checks that need the whole story.
+    pub fn audit(&self, weather: Weather) -> Vec<String> {
+        let mut breaches = Vec::new();
+        let (mut requests, mut upstreams) = (BTreeSet::new(), BTreeSet::new());
+        let first_child = self.runs.values().filter(|run| run.origin.job == CHILD).map(|run| run.origin.link).min();
+        for (id, run) in &self.runs {
+            let mut check =
+                |holds: bool, breach: &str| breaches.extend((!holds).then(|| format!("run {id}: {breach}")));
+            let (state, lost) =
+                (run.status.state(), run.attempts.values().any(|(_, attempt)| attempt.state() == RunState::Lost));
+            let rerun = self.jobs.get(&run.origin.job_uid).is_some_and(|job| job.rerun);
+            check(!(rerun && state == RunState::Lost), "it ended lost under on_lost: rerun");
+            check(rerun || weather.agent_faults || !lost, "it was lost though its agent was well");
+            check(
+                matches!(state, RunState::Pending | RunState::Running | RunState::Succeeded)
+                    || !run.status.reason.is_empty(),
+                "it has no reason",
+            );
+            check(
+                !self.cancelled.contains(id) || !run.has_ended() || state == RunState::Cancelled,
+                "it did not stay cancelled",
+            );
+            match run.origin.trigger() {
+                Trigger::Manual => check(requests.insert(&run.origin.creator), "its request had made a run already"),
+                Trigger::After => {
+                    let succeeded =
+                        self.runs.get(&run.origin.link).is_some_and(|run| run.status.state() == RunState::Succeeded);
+                    check(succeeded && upstreams.insert(run.origin.link), "it follows no success of its own");
+                }
+                _ => {}
+            }
+        }
+        // The child is created a moment after its parent, so only successes since its first count.
+        let since = first_child.and_then(|id| self.runs.get(&id)).map_or(u64::MAX, |run| run.status.ended);
+        let successes =
+            self.runs.iter().filter(|(_, run)| run.origin.job == PARENT && run.status.state() == RunState::Succeeded);
+        let orphans = successes.filter(|(id, run)| run.status.ended > since && !upstreams.contains(id));
+        breaches.extend(orphans.map(|(id, _)| format!("run {id}: its success started no child")));
+        breaches
+    }
+
+    pub fn tally(&self, tally: Tally) -> Tally {
+        let attempts = || self.runs.values().flat_map(|run| run.attempts.values());
+        let lost_attempts = attempts().filter(|(_, attempt)| attempt.state() == RunState::Lost).count() as u64;
+        Tally { occurrences: self.occurrences, attempts: attempts().count() as u64, lost_attempts, ..tally }
+    }
+}

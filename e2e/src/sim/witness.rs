@@ -1,0 +1,140 @@
+//! What really ran, and who really held the lock, as seen from outside Belfry.
+
+use std::ops::Range;
+
+use belfry_common::time::{Millis, from_timestamp};
+use belfry_proto::{
+    agent::{AttemptKey, Outcome, Start},
+    v1::{Overlap, RunState, Trigger},
+};
+
+use super::{
+    ledger::Ledger,
+    users::LOCK_HOLD,
+    world::{Time, Weather, wall_at},
+};
+
+#[derive(Default)]
+pub struct Witness {
+    sightings: Vec<Sighting>,
+    holdings: Vec<Holding>,
+}
+
+/// One process.
+struct Sighting {
+    key: AttemptKey,
+    scheduled: Millis,
+    /// Whether the store had the attempt when it began.
+    durable: bool,
+    alive: Range<Time>,
+    outcome: Option<Outcome>,
+}
+
+struct Holding {
+    token: u64,
+    asked: Time,
+    trusted: Range<Time>,
+}
+
+fn overlap(a: &Range<Time>, b: &Range<Time>) -> bool {
+    a.start.max(b.start) < a.end.min(b.end)
+}
+
+impl Witness {
+    pub fn started(&mut self, start: &Start, now: Time, durable: bool) -> usize {
+        let (key, scheduled) = (start.key.unwrap_or_default(), start.scheduled_time.as_ref().map_or(0, from_timestamp));
+        self.sightings.push(Sighting { key, scheduled, durable, alive: now..Time::MAX, outcome: None });
+        self.sightings.len() - 1
+    }
+
+    pub fn ended(&mut self, sighting: usize, at: Time, outcome: Outcome) {
+        let sighting = &mut self.sightings[sighting];
+        (sighting.alive.end, sighting.outcome) = (at, Some(outcome));
+    }
+
+    pub fn held_lock(&mut self, token: u64, asked: Time, trusted: Range<Time>) {
+        self.holdings.push(Holding { token, asked, trusted });
+    }
+
+    pub fn holdings(&self) -> u64 {
+        self.holdings.len() as u64
+    }
+
+    pub fn audit(&self, ledger: &Ledger, weather: Weather) -> Vec<String> {
+        let mut breaches = Vec::new();
+        for (at, later) in self.sightings.iter().enumerate() {
+            let found = judge(later, ledger, weather).map(String::from).into_iter();
+            let found =
+                found.chain(self.sightings[..at].iter().filter_map(|earlier| judge_pair(earlier, later, ledger)));
+            breaches.extend(found.map(|breach| format!("{:?}, begun at {:?}: {breach}", later.key, later.alive.start)));
+        }
+        for (id, run) in ledger.runs.iter().filter(|(_, run)| run.status.state() == RunState::Succeeded) {
+            let done = |shard| {
+                self.sightings
+                    .iter()
+                    .any(|s| (s.key.run, s.key.shard, s.outcome) == (*id, shard, Some(Outcome::Succeeded)))
+            };
+            if !(0..run.status.shard_count).all(done) {
+                breaches.push(format!("run {id} is recorded as a success, but a shard of it never succeeded"));
+            }
+        }
+        for (a, b) in self
+            .holdings
+            .iter()
+            .flat_map(|a| self.holdings.iter().map(move |b| (a, b)))
+            .filter(|(a, b)| a.token < b.token)
+        {
+            let early = !weather.clock_faults && b.trusted.start < a.asked + LOCK_HOLD;
+            if overlap(&a.trusted, &b.trusted) || b.trusted.start < a.asked || early {
+                breaches.push(format!("the lock was held for {:?} and for {:?}", a.trusted, b.trusted));
+            }
+        }
+        breaches
+    }
+}
+
+fn judge(sighting: &Sighting, ledger: &Ledger, weather: Weather) -> Option<&'static str> {
+    let run = ledger.runs.get(&sighting.key.run).filter(|_| sighting.durable);
+    let Some((run, (_, attempt))) = run.and_then(|run| Some((run, run.attempts.get(&sighting.key.id)?))) else {
+        return Some("it began before it was durable");
+    };
+    let recorded = attempt.state();
+    if !weather.clock_faults
+        && run.origin.trigger() == Trigger::Schedule
+        && wall_at(sighting.alive.start) < sighting.scheduled
+    {
+        Some("it began before it was due")
+    } else if run.has_ended() && recorded == RunState::Running {
+        Some("it ran, and history says that it never began")
+    } else if sighting.outcome.is_none() && !matches!(recorded, RunState::Running | RunState::Lost) {
+        Some("it is recorded as ended, and is still alive")
+    } else if recorded == RunState::Failed && sighting.outcome != Some(Outcome::Failed) {
+        Some("it is recorded as failed, and did not fail")
+    } else {
+        None
+    }
+}
+
+fn judge_pair(earlier: &Sighting, later: &Sighting, ledger: &Ledger) -> Option<String> {
+    let (first, second) = (ledger.runs.get(&earlier.key.run)?, ledger.runs.get(&later.key.run)?);
+    let job = ledger.jobs.get(&first.origin.job_uid).filter(|_| first.origin.job_uid == second.origin.job_uid)?;
+    let together = overlap(&earlier.alive, &later.alive);
+    let breach = if earlier.key.run != later.key.run {
+        // Under `on_lost: fail`, work that was given up may go on, and no longer counts.
+        let given_up = !job.rerun
+            && first.attempts.get(&earlier.key.id).is_some_and(|(_, attempt)| attempt.state() == RunState::Lost);
+        let late_start = !job.rerun
+            && second.attempts.get(&later.key.id).is_some_and(|(_, attempt)| attempt.state() == RunState::Lost);
+        (together && job.overlap != Overlap::Allow && !given_up && !late_start)
+            .then_some("its job forbids overlap, and it overlaps")?
+    } else if earlier.key.shard != later.key.shard {
+        return None;
+    } else if earlier.key.id >= later.key.id {
+        "it began twice, or with a lower fencing token than"
+    } else if together {
+        "its shard is alive twice, with"
+    } else {
+        (!job.rerun && earlier.outcome != Some(Outcome::Failed)).then_some("under on_lost: fail, it repeats")?
+    };
+    Some(format!("{breach} {:?}", earlier.key))
+}
