@@ -54,6 +54,12 @@ fn filter(level: LogLevel) -> Targets {
 
 /// Starts logging. A program that already has a `tracing` subscriber keeps it.
 pub fn init(options: &LogOptions) {
+    init_without(options, &[]);
+}
+
+/// Like [`init`], leaving out the events of some `tracing` targets.
+pub fn init_without(options: &LogOptions, targets: &[&'static str]) {
+    let filter = filter(options.log_level).with_targets(targets.iter().map(|&target| (target, LevelFilter::OFF)));
     let colour = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     // Reporting a failed write on stderr would panic when stderr is what failed.
     let lines = fmt::layer().with_writer(stderr).log_internal_errors(false);
@@ -61,7 +67,7 @@ pub fn init(options: &LogOptions) {
         LogFormat::Text => lines.with_ansi(colour).with_target(options.log_level == LogLevel::Trace).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
     };
-    let _ = tracing_subscriber::registry().with(lines).with(filter(options.log_level)).try_init();
+    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
 }
 
 #[cfg(test)]

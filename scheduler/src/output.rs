@@ -92,6 +92,12 @@ impl Outputs {
                     Err(refusal) => why += &format!(", and {refusal}"),
                 }
             }
+            // While agents are still finding a new leader, a reader would take the tail for all there is.
+            let since_election = node.call(|engine| Ok(engine.now().wall - engine.elected())).await;
+            if absence == Absence::Away && since_election.is_ok_and(|ms| (0..PATIENCE.as_millis() as i64).contains(&ms))
+            {
+                return stream::iter([Err(Refusal::Unavailable(format!("{why}: try again")))]).boxed();
+            }
             let shown =
                 if attempt.output_tail.is_empty() { "the output cannot" } else { "only the end of the output can" };
             known([vec![notice(format!("{shown} be shown: {why}"))], attempt.output_tail.clone()].concat())

@@ -41,6 +41,9 @@ impl Validate {
 }
 
 fn list(problems: &[Problem]) -> Value {
-    let one = |Problem { file, line, field, message }: &Problem| json!({"file": file, "line": line, "field": field, "message": message});
+    let one = |problem: &Problem| {
+        let Problem { file, line, field, message } = problem;
+        json!({"file": file, "line": line, "field": field, "message": message})
+    };
     problems.iter().map(one).collect()
 }

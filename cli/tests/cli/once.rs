@@ -1,8 +1,9 @@
 //! `belfry once`, and what becomes of its command.
 
-use std::io::{BufRead, BufReader, Read};
-
-use nix::sys::signal::Signal;
+use nix::{
+    sys::{signal::Signal, stat::Mode},
+    unistd::mkfifo,
+};
 
 use crate::{
     dev::{Dev, Process},
@@ -11,11 +12,12 @@ use crate::{
 
 /// Starts `once` on a command with a child that ignores TERM. The closure returns when both of those have ended.
 fn start_stubborn(dev: &Dev, ttl: &str) -> (Process, impl FnOnce() + use<>) {
-    let script = "trap '' TERM; sleep 600 & echo started; wait";
-    let mut once = Process(dev.command(&["once", "key", "--ttl", ttl, "--", "sh", "-c", script]).spawn().unwrap());
-    let mut output = BufReader::new(once.0.stdout.take().unwrap());
-    assert!(output.read_line(&mut String::new()).unwrap() > 0);
-    let ended = std::thread::spawn(move || output.read_to_end(&mut Vec::new()));
+    let alive = dev.path("alive");
+    mkfifo(&alive, Mode::S_IRWXU).unwrap();
+    let ended = std::thread::spawn(move || std::fs::read(alive));
+    let script = "trap '' TERM; exec > alive; sleep 600 & : > started; wait";
+    let once = Process(dev.command(&["once", "key", "--ttl", ttl, "--", "sh", "-c", script]).spawn().unwrap());
+    wait_for("the command to start", || dev.path("started").exists().then_some(()));
     (once, move || wait_for("the command and its child to end", || ended.is_finished().then_some(())))
 }
 
@@ -55,7 +57,7 @@ fn the_command_dies_with_once() {
 #[test]
 fn the_command_is_stopped_when_the_lock_cannot_be_renewed() {
     let dev = Dev::start("");
-    let (mut once, ended) = start_stubborn(&dev, "5s");
+    let (mut once, ended) = start_stubborn(&dev, "8s");
     dev.process.signal(Signal::SIGSTOP);
     ended();
     assert_eq!(once.exit_code(), Some(1));
@@ -64,11 +66,9 @@ fn the_command_is_stopped_when_the_lock_cannot_be_renewed() {
 #[test]
 fn the_command_is_stopped_even_if_once_is_frozen() {
     let dev = Dev::start("");
-    let script = "trap ': > stopped; exit' TERM; touch started; sleep 600 & wait";
-    let mut once = Process(dev.command(&["once", "key", "--ttl", "8s", "--", "sh", "-c", script]).spawn().unwrap());
-    wait_for("the command to start", || dev.path("started").exists().then_some(()));
+    let (mut once, ended) = start_stubborn(&dev, "8s");
     once.signal(Signal::SIGSTOP);
-    wait_for("the command to be stopped", || dev.path("stopped").exists().then_some(()));
+    ended();
     once.signal(Signal::SIGCONT);
     assert_eq!(once.exit_code(), Some(1));
 }

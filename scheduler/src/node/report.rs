@@ -80,7 +80,7 @@ impl Reporter {
                     let attempt = || run.attempts().map(|attempt| attempt.number).max();
                     let (run, state, count) = (RunId(run.id), metrics::outcome(state), (count > 1).then_some(count));
                     if is_bad && self.runs.allows(job, now) {
-                        warn!(job, %run, attempt = attempt(), state, count, reason, "run did not succeed");
+                        warn!(target: "belfry::runs", job, %run, attempt = attempt(), state, count, reason, "run did not succeed");
                     } else {
                         debug!(job, %run, attempt = attempt(), state, count, reason, "run ended");
                     }

@@ -57,13 +57,16 @@ pub struct Dev {
     #[arg(long, env = "BELFRY_PLAINTEXT", value_parser = clap::builder::BoolishValueParser::new())]
     plaintext: bool,
     #[command(flatten)]
+    alerts: belfry_scheduler::AlertOptions,
+    #[command(flatten)]
     log: LogOptions,
 }
 
 impl Dev {
     pub async fn run(self) -> Outcome {
         let definitions = if self.files.is_empty() { None } else { Some(files::load(&self.files)?) };
-        logging::init(&self.log);
+        // The feed already shows each run that fails.
+        logging::init_without(&self.log, &["belfry::runs"]);
         let stop = Stop::listen()?;
 
         let given = given_token()?;
@@ -77,7 +80,7 @@ impl Dev {
 
         let mut options =
             belfry_scheduler::Options::single_node(self.data_dir.clone(), self.listen.clone(), token.clone());
-        options.listen.plaintext = self.plaintext;
+        (options.listen.plaintext, options.alerts) = (self.plaintext, self.alerts.clone());
         let scheduler = belfry_scheduler::start(options).await.map_err(Failure::new)?;
         let address = reachable(scheduler.address());
         let lent = kept.as_ref().filter(|_| fixed != Some(address)).map(|kept| kept.lend_to(address));

@@ -226,7 +226,8 @@ mod tests {
     fn a_webhook_url_is_never_shown() {
         let [old, new] =
             ["a", "b"].map(|key| format!("{{kind: Channel, name: c, webhook: {{url: 'https://example.com/{key}'}}}}"));
-        assert_eq!(compare(&old, &new, None), [r#"default/c Changed ["webhook.url: (hidden) → (hidden, new)"] +0 -0"#]);
+        let expected = r#"default/c Changed ["webhook.url: (hidden) → (hidden, new)"] +0 -0"#;
+        assert_eq!(compare(&old, &new, None), [expected]);
     }
 
     #[test]

@@ -100,7 +100,8 @@ pub fn state(job: &Job) -> Cell {
     let counts = [(status.running_runs, "running"), (status.pending_runs, "pending")];
     let mut parts: Vec<_> = [(job.paused(), "paused"), (status.overdue, "overdue")]
         .into_iter()
-        .filter_map(|(holds, word)| holds.then(|| word.to_owned()))
+        .filter(|&(holds, _)| holds)
+        .map(|(_, word)| word.to_owned())
         .collect();
     let style = if parts.is_empty() { Style::Busy } else { Style::Warn };
     parts.extend(counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")));

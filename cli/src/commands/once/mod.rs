@@ -34,7 +34,7 @@ pub struct Once {
     /// The lock: GROUP/KEY, or KEY in the default group
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     key: String,
-    /// Keep the lock for at least this long from taking it, so that a replica that arrives late does not repeat the work
+    /// Keep the lock at least this long from taking it, so that a late replica does not repeat the work
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = time::parse_duration)]
     hold: Duration,
     /// For this long after the command ends, let only the same owner take the lock

@@ -3,13 +3,14 @@
 use std::{
     collections::{HashMap, HashSet},
     io::{self, IsTerminal},
+    time::Instant,
 };
 
 use belfry_proto::v1::{LogChunk, OutputStream, Run, StreamLogsRequest, log_chunk::Content};
 
 use super::Target;
 use crate::{
-    api::Outage,
+    api::{Outage, Patience},
     failure::{Failure, Outcome},
     output::{self, Style, words},
 };
@@ -57,13 +58,14 @@ impl Logs {
         let (mut printer, mut chunks) = (Printer::new(&run, &request), Vec::new());
         let (mut seen, mut outage) = (Seen::default(), Outage::default());
         loop {
+            let mut opened = None;
             let streamed: Outcome = async {
                 let mut stream = api.call(async |link| link.runs().stream_logs(request.clone()).await).await?;
                 seen.rewind();
+                opened = Some(Instant::now());
                 while !output::is_closed()
                     && let Some(chunk) = api.next(&mut stream).await?
                 {
-                    outage.end();
                     match seen.news(chunk) {
                         Some(chunk) if json => chunks.push(chunk),
                         Some(chunk) => printer.print(&chunk),
@@ -73,6 +75,10 @@ impl Logs {
                 Ok(())
             }
             .await;
+            // A job may be silent for hours, so it is the stream's life and not its news that shows a recovery.
+            if opened.is_some_and(|opened| opened.elapsed() > Patience::USUAL.total) {
+                outage.end();
+            }
             match streamed {
                 Ok(()) => break,
                 Err(failure) => outage.bear(failure).await?,
