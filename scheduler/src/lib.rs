@@ -10,6 +10,8 @@ mod archive;
 #[cfg(test)]
 mod certificates;
 #[doc(hidden)]
+pub mod console;
+#[doc(hidden)]
 pub mod engine;
 #[doc(hidden)]
 pub mod metrics;

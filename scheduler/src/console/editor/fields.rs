@@ -1,0 +1,330 @@
+//! The form's fields, and how each is read from a job and written to it.
+//!
+//! A form is laid over the job that it was opened with, and only the fields that were changed are written. So whatever
+//! the form does not show stays as it was.
+
+use belfry_common::{job::Invalid, time};
+use belfry_proto::v1::{self, Job, job::Action, schedule::Kind};
+
+use self::Control::{Check, Line, Lines, List, Switch};
+use super::text::{Done, Text};
+use crate::console::{locale::read_time, visit::Fields};
+
+/// In English and in Chinese.
+pub type Words = [&'static str; 2];
+type Choices = &'static [(&'static str, Words)];
+
+pub enum Control {
+    /// With an example or the default.
+    Line(&'static str),
+    Lines(&'static str),
+    List(Choices),
+    /// Chooses which of the next fields apply.
+    Switch(Choices),
+    Check,
+}
+
+pub struct Field {
+    /// As in a job file, and in the API's errors.
+    pub path: &'static str,
+    pub label: Words,
+    pub control: Control,
+    /// The positions of its section's switch in which it applies. Empty: all.
+    pub when: &'static str,
+    /// None for a value that the control cannot hold, which then stays as it is.
+    get: fn(&Job) -> Option<String>,
+    set: fn(&mut Job, &str) -> Done,
+}
+
+const fn field(
+    path: &'static str,
+    label: Words,
+    control: Control,
+    when: &'static str,
+    get: fn(&Job) -> Option<String>,
+    set: fn(&mut Job, &str) -> Done,
+) -> Field {
+    Field { path, label, control, when, get, set }
+}
+
+/// A field that stands for one place in the job: `first` and, if that is a message, `rest` within it.
+macro_rules! place {
+    ($first:ident, $label:expr, $control:expr) => {
+        field(stringify!($first), $label, $control, "", |job| job.$first.show(), |job, text| job.$first.read(text))
+    };
+    ($first:ident.$rest:ident, $label:expr, $control:expr, $when:literal) => {
+        field(
+            concat!(stringify!($first), ".", stringify!($rest)),
+            $label,
+            $control,
+            $when,
+            |job| job.$first.clone().unwrap_or_default().$rest.show(),
+            |job, text| job.$first.get_or_insert_default().$rest.read(text),
+        )
+    };
+}
+
+/// A field that stands for `place` where the job matches `pattern`, and is empty elsewhere.
+macro_rules! variant {
+    ($path:literal, $label:expr, $control:expr, $when:literal, $pattern:pat => $place:ident) => {
+        field(
+            $path,
+            $label,
+            $control,
+            $when,
+            |job| if let $pattern = job { $place.show() } else { Some(String::new()) },
+            |job, text| if let $pattern = job { $place.read(text) } else { Ok(()) },
+        )
+    };
+}
+
+const KINDS: Choices = &[
+    ("cron", ["Cron", "Cron"]),
+    ("every", ["Fixed rate", "固定频率"]),
+    ("delay", ["Fixed delay", "固定延迟"]),
+    ("at", ["Once", "一次"]),
+    ("none", ["None", "不定时"]),
+];
+const ACTIONS: Choices = &[
+    ("shell", ["Shell", "Shell"]),
+    ("exec", ["Program", "程序"]),
+    ("http", ["HTTP", "HTTP"]),
+    ("handler", ["Handler", "处理函数"]),
+];
+// These hold the numbers of the API's enums. A job's default is stored as 0, which reads as empty.
+const DIALECTS: Choices =
+    &[("", ["Detect", "自动识别"]), ("1", ["Unix", "Unix"]), ("2", ["Spring", "Spring"]), ("3", ["Quartz", "Quartz"])];
+const OVERLAPS: Choices = &[
+    ("", ["Skip the new run", "跳过新的运行"]),
+    ("2", ["Queue the new run", "新的运行排队"]),
+    ("3", ["Replace the old run", "取代旧的运行"]),
+    ("4", ["Run both", "同时运行"]),
+];
+const ON_LOST: Choices =
+    &[("", ["Give up: never twice", "放弃：绝不重复"]), ("2", ["Run again: never lost", "重跑：绝不遗漏"])];
+
+/// Each section's title and fields. Fields are written in this order.
+#[rustfmt::skip]
+pub const SECTIONS: &[(Words, &[Field])] = &[
+    (["Job", "任务"], &[
+        place!(name, ["Name", "名称"], Line("close-orders")),
+        place!(group, ["Group", "分组"], Line("default")),
+        place!(description, ["Description", "描述"], Lines("")),
+        place!(labels, ["Labels", "标签"], Lines("team=billing")),
+        place!(paused, ["Paused", "暂停"], Check),
+    ]),
+    (["When", "何时运行"], &[
+        field("schedule", ["Schedule", "调度计划"], Switch(KINDS), "", |job| Some(kind(job).into()), set_kind),
+        variant!("schedule.cron", ["Expression", "表达式"], Line("30 2 * * MON-FRI"), "cron",
+            Job { schedule: Some(v1::Schedule { kind: Some(Kind::Cron(cron)), .. }), .. } => cron),
+        place!(schedule.dialect, ["Dialect", "方言"], List(DIALECTS), "cron"),
+        variant!("schedule.every", ["Every", "间隔"], Line("5m"), "every",
+            Job { schedule: Some(v1::Schedule { kind: Some(Kind::Every(every)), .. }), .. } => every),
+        variant!("schedule.delay", ["After each run, wait", "每次结束后等待"], Line("30s"), "delay",
+            Job { schedule: Some(v1::Schedule { kind: Some(Kind::Delay(delay)), .. }), .. } => delay),
+        place!(schedule.zone, ["Time zone", "时区"], Line("UTC"), "cron every delay at"),
+        field("schedule.at", ["Time, in that zone", "该时区的时间"], Line("2027-03-01 09:00"), "at", at, set_at),
+        place!(schedule.jitter, ["Jitter", "随机延后"], Line("0s"), "cron every"),
+        place!(schedule.calendar, ["Calendar", "日历"], Line(""), "cron every delay"),
+        place!(after, ["After these jobs succeed, one a line", "在这些任务成功之后（每行一个）"], Lines("")),
+    ]),
+    (["What", "执行内容"], &[
+        field("action", ["Action", "动作"], Switch(ACTIONS), "", |job| Some(action(job).into()), set_action),
+        variant!("shell.command", ["Script", "脚本"], Lines("./close-orders.sh"), "shell",
+            Job { action: Some(Action::Shell(v1::ShellAction { command, .. })), .. } => command),
+        variant!("shell.env", ["Environment", "环境变量"], Lines("NAME=value"), "shell",
+            Job { action: Some(Action::Shell(v1::ShellAction { env, .. })), .. } => env),
+        variant!("exec.argv", ["Program and arguments, one a line", "程序及参数（每行一个）"], Lines(""), "exec",
+            Job { action: Some(Action::Exec(v1::ExecAction { argv, .. })), .. } => argv),
+        variant!("exec.env", ["Environment", "环境变量"], Lines("NAME=value"), "exec",
+            Job { action: Some(Action::Exec(v1::ExecAction { env, .. })), .. } => env),
+        variant!("http.method", ["Method", "方法"], Line("POST"), "http",
+            Job { action: Some(Action::Http(v1::HttpAction { method, .. })), .. } => method),
+        variant!("http.url", ["URL or path", "URL 或路径"], Line("/internal/settle"), "http",
+            Job { action: Some(Action::Http(v1::HttpAction { url, .. })), .. } => url),
+        variant!("http.headers", ["Headers", "请求头"], Lines("Name=value"), "http",
+            Job { action: Some(Action::Http(v1::HttpAction { headers, .. })), .. } => headers),
+        variant!("http.body", ["Body", "请求体"], Lines(""), "http",
+            Job { action: Some(Action::Http(v1::HttpAction { payload, .. })), .. } => payload),
+        variant!("handler", ["Handler's name", "函数名"], Line("settle"), "handler",
+            Job { action: Some(Action::Handler(name)), .. } => name),
+        place!(params, ["Parameters and their defaults", "参数及默认值"], Lines("region=north")),
+    ]),
+    (["Where", "在哪运行"], &[
+        place!(agents.service, ["Agents of the service", "所属服务"], Line(""), ""),
+        place!(agents.name, ["Only the agent", "指定执行器"], Line(""), ""),
+        place!(shards.count, ["Shards", "分片数"], Line("1"), ""),
+        place!(agents.labels, ["Agents with the labels", "执行器标签"], Lines("disk=ssd"), ""),
+    ]),
+    (["If it goes wrong", "异常处理"], &[
+        place!(timeout, ["Timeout", "超时"], Line("1h30m")),
+        place!(retries.count, ["Retries", "重试次数"], Line("0"), ""),
+        place!(overlap, ["If a run is still going", "上次运行未结束时"], List(OVERLAPS)),
+        place!(on_lost, ["If the agent is lost", "执行器失联时"], List(ON_LOST)),
+        place!(alerts.succeed_every, ["Overdue without a success for", "多久未成功即为逾期"], Line("25h"), ""),
+    ]),
+];
+
+pub fn all() -> impl Iterator<Item = &'static Field> {
+    SECTIONS.iter().flat_map(|(_, fields)| *fields)
+}
+
+impl Field {
+    pub fn applies(&self, job: &Job) -> bool {
+        self.when.is_empty() || self.when.split(' ').any(|word| word == kind(job) || word == action(job))
+    }
+
+    /// What the control holds, as a browser would send it back.
+    pub fn shown(&self, job: &Job) -> Option<String> {
+        let mangled: &[char] = if matches!(self.control, Lines(_)) { &['\r'] } else { &['\r', '\n'] };
+        (self.get)(job).filter(|text| !text.contains(mangled))
+    }
+}
+
+/// Writes the form's changes into `job`, and returns what could not be read.
+pub fn apply(job: &mut Job, form: &Fields) -> Vec<Invalid> {
+    let mut unread = Vec::new();
+    for field in all() {
+        // A browser leaves out a box that is not ticked.
+        let given = form.find(field.path).or(matches!(field.control, Check).then_some(""));
+        let Some(given) = given.filter(|_| field.applies(job)) else { continue };
+        if field.shown(job).is_some_and(|shown| shown != given) {
+            let text = if matches!(field.control, Lines(_)) { given } else { given.trim() };
+            unread.extend((field.set)(job, text).err().map(|why| Invalid::new(field.path, why)));
+        }
+    }
+    if kind(job) == "at" && at(job).is_some_and(|at| at.is_empty()) {
+        unread.push(Invalid::new("schedule.at", "a time is required"));
+    }
+    unread
+}
+
+/// The paths of what `job` sets and the form does not show.
+pub fn unshown(job: &Job) -> Vec<String> {
+    let form = Fields(all().filter_map(|field| Some((field.path.into(), field.shown(job)?))).collect());
+    let mut shown = Job { paused: job.paused, ..Default::default() };
+    apply(&mut shown, &form);
+    belfry_common::job::changes(&shown, job).into_iter().map(|change| change.field).collect()
+}
+
+fn kind(job: &Job) -> &'static str {
+    match job.schedule.as_ref().and_then(|schedule| schedule.kind.as_ref()) {
+        Some(Kind::Cron(_)) => "cron",
+        Some(Kind::Every(_)) => "every",
+        Some(Kind::Delay(_)) => "delay",
+        Some(Kind::At(_)) => "at",
+        None => "none",
+    }
+}
+
+fn set_kind(job: &mut Job, word: &str) -> Done {
+    let kind = match word {
+        "cron" => Some(Kind::Cron(String::new())),
+        "every" => Some(Kind::Every(Default::default())),
+        "delay" => Some(Kind::Delay(Default::default())),
+        "at" => Some(Kind::At(Default::default())),
+        _ => None,
+    };
+    // The fields that the new kind shows are written again from the form; the others would be refused unseen.
+    let v1::Schedule { zone, start, end, .. } = job.schedule.take().unwrap_or_default();
+    job.schedule = kind.is_some().then(|| v1::Schedule { kind, zone, start, end, ..Default::default() });
+    Ok(())
+}
+
+fn at(job: &Job) -> Option<String> {
+    let Some(v1::Schedule { kind: Some(Kind::At(at)), zone, .. }) = &job.schedule else { return Some(String::new()) };
+    let zone = time::zone(zone).unwrap_or(jiff::tz::TimeZone::UTC);
+    let local = time::instant(time::from_timestamp(at)).to_zoned_datetime(zone);
+    Some(if at.seconds == 0 { String::new() } else { local.strftime("%Y-%m-%d %H:%M:%S").to_string() })
+}
+
+fn set_at(job: &mut Job, text: &str) -> Done {
+    let schedule = job.schedule.get_or_insert_default();
+    let at = read_time(&time::zone(&schedule.zone)?, text)?.ok_or("a time is required")?;
+    schedule.kind = Some(Kind::At(at));
+    Ok(())
+}
+
+fn action(job: &Job) -> &'static str {
+    match job.action {
+        Some(Action::Shell(_)) => "shell",
+        Some(Action::Exec(_)) => "exec",
+        Some(Action::Http(_)) => "http",
+        Some(Action::Handler(_)) => "handler",
+        None => "",
+    }
+}
+
+fn set_action(job: &mut Job, word: &str) -> Done {
+    // A script and a program share these, and dropping `user` would run the job as somebody else.
+    let (dir, env, stdin, user) = match job.action.take() {
+        Some(Action::Shell(old)) => (old.dir, old.env, old.stdin, old.user),
+        Some(Action::Exec(old)) => (old.dir, old.env, old.stdin, old.user),
+        _ => Default::default(),
+    };
+    job.action = Some(match word {
+        "exec" => Action::Exec(v1::ExecAction { dir, env, stdin, user, ..Default::default() }),
+        "http" => Action::Http(Default::default()),
+        "handler" => Action::Handler(String::new()),
+        _ => Action::Shell(v1::ShellAction { dir, env, stdin, user, ..Default::default() }),
+    });
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use belfry_common::{job, jobfile};
+
+    use super::*;
+
+    fn jobs() -> Vec<Job> {
+        let odd =
+            "---\nname: odd\ndescription: \"\\na\\r\\nb \"\nparams: {a: \"1\\n2\", b: \" \"}\nexec: {argv: [a, \"\"]}";
+        let text = [include_str!("../../../../common/src/jobfile/tests/every-field.yaml"), odd].concat();
+        jobfile::read(&[("jobs".into(), text.into())]).unwrap().jobs
+    }
+
+    /// What a browser sends for `job`, after `edits`.
+    fn send(job: &Job, edits: &[(&str, &str)]) -> (Job, Vec<Invalid>) {
+        let shown = all().filter_map(|field| Some((field.path.into(), field.shown(job)?)));
+        let form = Fields(edits.iter().map(|&(path, text)| (path.into(), text.into())).chain(shown).collect());
+        let mut job = job.clone();
+        let unread = apply(&mut job, &form);
+        (job, unread)
+    }
+
+    #[test]
+    fn an_edit_changes_only_its_own_field() {
+        for before in jobs() {
+            let (after, unread) = send(&before, &[("agents.labels", "rack = 7\n")]);
+            assert_eq!(unread, []);
+            let mut expected = before;
+            expected.agents.get_or_insert_default().labels = [("rack".into(), "7".into())].into();
+            assert_eq!(job::validate(after).unwrap().job, expected);
+        }
+    }
+
+    #[test]
+    fn the_form_names_what_it_keeps_unseen() {
+        let jobs = jobs();
+        let of = |name| unshown(jobs.iter().find(|job| job.name == name).unwrap());
+        assert_eq!(of("smallest"), [""; 0]);
+        assert!(of("settle").contains(&"shell.user".into()) && !of("settle").contains(&"shell.command".into()));
+        assert!(of("odd").contains(&"params.a".into()));
+    }
+
+    #[test]
+    fn a_script_that_becomes_a_program_keeps_its_user() {
+        let edits = [("action", "exec"), ("exec.argv", "java\n-jar"), ("schedule", "every"), ("schedule.every", "5m")];
+        let job = job::validate(send(&jobs()[0], &edits).0).unwrap().job;
+        let Some(Action::Exec(exec)) = &job.action else { panic!("{job:?}") };
+        assert_eq!((exec.argv.len(), exec.user.as_str(), kind(&job)), (2, "billing", "every"));
+    }
+
+    #[test]
+    fn each_unreadable_field_is_named() {
+        let edits = [("labels", "team"), ("schedule", "at"), ("timeout", "30"), ("retries.count", "-1")];
+        let fields: Vec<_> = send(&jobs()[0], &edits).1.into_iter().map(|invalid| invalid.field).collect();
+        assert_eq!(fields, ["labels", "timeout", "retries.count", "schedule.at"]);
+    }
+}

@@ -1,0 +1,72 @@
+//! The web console. It is only a client of the API: every page calls it with the visitor's own token.
+//!
+//! A request goes `routes` → `guard` → `session` → a page, which gets a `Visit` and returns HTML.
+
+mod assets;
+mod editor;
+mod guard;
+mod layout;
+mod locale;
+mod pages;
+mod plot;
+mod routes;
+mod session;
+mod visit;
+mod widgets;
+
+use std::time::Duration;
+
+use axum::{
+    Router,
+    extract::{FromRequestParts, Path, Request, State},
+    response::Response,
+    routing::{MethodFilter, on},
+};
+use tonic::Status;
+
+pub use self::routes::{ROUTES, Route};
+use self::visit::{Answer, Visit};
+use crate::server::Front;
+
+/// For reading a request's body and making its page. Streamed output may take longer.
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+/// A form holds a job twice over, and percent-encoding triples it.
+const FORM_BYTES: usize = 8 * belfry_common::limits::DEFINITION_BYTES;
+const OPEN_FORM_BYTES: usize = 8 * 1024;
+
+#[derive(Clone)]
+struct Console {
+    front: Front,
+    tls: bool,
+}
+
+/// Serves [`ROUTES`], and a page of its own for any other path.
+pub(crate) fn router(front: Front, tls: bool) -> Router {
+    let handler = |route: &'static Route| move |State(console), request| serve(console, route, request);
+    let router = ROUTES.iter().fold(Router::new(), |router, route| {
+        let method = if route.method == "GET" { MethodFilter::GET } else { MethodFilter::POST };
+        router.route(route.path, on(method, handler(route)))
+    });
+    let unknown = handler(&routes::UNKNOWN);
+    router.fallback(unknown).method_not_allowed_fallback(unknown).with_state(Console { front, tls })
+}
+
+async fn serve(console: Console, route: &'static Route, request: Request) -> Response {
+    let (mut head, body) = request.into_parts();
+    let path = Path::from_request_parts(&mut head, &()).await.map(|Path(path)| path).unwrap_or_default();
+    let mut visit = Visit::new(console, head, path);
+    let answer = tokio::time::timeout(TIME_LIMIT, admit(&mut visit, route, body)).await;
+    let answer = answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("there was no answer in time; try again")));
+    guard::protect(answer.unwrap_or_else(|status| layout::failure(&visit, &status)))
+}
+
+async fn admit(visit: &mut Visit, route: &Route, body: axum::body::Body) -> Answer {
+    guard::refuse_cross_site(&visit.head)?;
+    if let Some(role) = route.role {
+        session::authenticate(visit).await?.require(role)?;
+    }
+    if route.method == "POST" {
+        visit.read_form(body, if route.role.is_some() { FORM_BYTES } else { OPEN_FORM_BYTES }).await?;
+    }
+    (route.page)(visit).await
+}

@@ -1,0 +1,70 @@
+//! Every address that the console answers.
+
+use belfry_proto::v1::Role;
+use futures::future::BoxFuture;
+use tonic::Status;
+
+use super::{
+    assets, editor,
+    pages::{cluster, job, jobs, launch, output, overview, run, runs},
+    session,
+    visit::{Answer, Visit},
+};
+
+pub struct Route {
+    /// `GET` or `POST`. No `GET` changes anything.
+    pub method: &'static str,
+    /// With `{…}` for each part that varies.
+    pub path: &'static str,
+    /// The least role that gets in; the API still checks each call. None: open to all.
+    pub role: Option<Role>,
+    pub(super) page: fn(&Visit) -> BoxFuture<'_, Answer>,
+}
+
+const OPEN: Option<Role> = None;
+const VIEWER: Option<Role> = Some(Role::Viewer);
+const OPERATOR: Option<Role> = Some(Role::Operator);
+const EDITOR: Option<Role> = Some(Role::Editor);
+
+macro_rules! routes {
+    ($($method:ident $path:literal $role:ident $page:path;)*) => {
+        &[$(Route { method: stringify!($method), path: $path, role: $role, page: |visit| Box::pin($page(visit)) }),*]
+    };
+}
+
+pub const ROUTES: &[Route] = routes! {
+    GET  "/login"                           OPEN     session::login;
+    POST "/login"                           OPEN     session::sign_in;
+    POST "/logout"                          OPEN     session::sign_out;
+    GET  "/assets/{file}"                   OPEN     assets::serve;
+    GET  "/"                                VIEWER   overview::show;
+    GET  "/jobs"                            VIEWER   jobs::list;
+    GET  "/jobs/new"                        EDITOR   editor::open;
+    POST "/jobs/new"                        EDITOR   editor::submit;
+    GET  "/jobs/{group}/{name}"             VIEWER   job::show;
+    GET  "/jobs/{group}/{name}/definition"  VIEWER   job::definition;
+    GET  "/jobs/{group}/{name}/changes"     VIEWER   job::changes;
+    GET  "/jobs/{group}/{name}/edit"        EDITOR   editor::open;
+    POST "/jobs/{group}/{name}/edit"        EDITOR   editor::submit;
+    POST "/jobs/{group}/{name}/delete"      EDITOR   job::delete;
+    POST "/jobs/{group}/{name}/pause"       OPERATOR job::pause;
+    POST "/jobs/{group}/{name}/resume"      OPERATOR job::resume;
+    GET  "/jobs/{group}/{name}/run"         OPERATOR launch::ask;
+    POST "/jobs/{group}/{name}/run"         OPERATOR launch::start;
+    GET  "/runs"                            VIEWER   runs::list;
+    GET  "/runs/{id}"                       VIEWER   run::show;
+    GET  "/runs/{id}/output"                VIEWER   output::follow;
+    GET  "/runs/{id}/output.txt"            VIEWER   output::download;
+    POST "/runs/{id}/cancel"                OPERATOR run::cancel;
+    POST "/runs/{id}/retry"                 OPERATOR run::retry;
+    GET  "/cluster"                         VIEWER   cluster::show;
+    POST "/cluster/agents/{name}/drain"     OPERATOR cluster::drain;
+    POST "/cluster/agents/{name}/undrain"   OPERATOR cluster::undrain;
+};
+
+pub(super) const UNKNOWN: Route =
+    Route { method: "GET", path: "", role: VIEWER, page: |visit| Box::pin(unknown(visit)) };
+
+async fn unknown(visit: &Visit) -> Answer {
+    Err(Status::not_found(visit.t("There is no page at this address.", "此地址没有页面。")))
+}

@@ -1,0 +1,148 @@
+//! Signing in and out. A session is the visitor's token in a cookie, so any scheduler can serve it, and revoking the
+//! token ends it.
+
+use axum::response::{IntoResponse, Response};
+use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
+use belfry_proto::v1::{self, Role, token_service_client::TokenServiceClient};
+use http::{HeaderValue, StatusCode, header, uri::Authority};
+use maud::html;
+use tonic::{Code, Status};
+
+use super::{
+    guard, layout,
+    visit::{Answer, Bearer, Visit, redirect},
+};
+use crate::access::{self, Caller};
+
+const LIFETIME_SECONDS: u32 = 7 * 86_400;
+/// Session cookies that one request may have checked.
+const TRIED: usize = 8;
+
+/// Finds out who the visitor is, and gives the visit their token.
+pub async fn authenticate(visit: &mut Visit) -> Result<Caller, Status> {
+    let given = guard::header(&visit.head, "authorization").and_then(|value| value.strip_prefix("Bearer "));
+    let secrets: Vec<_> = match given {
+        Some(secret) => vec![secret.to_owned()],
+        None => sessions(visit).into_iter().map(|(_, secret)| secret).collect(),
+    };
+    for secret in secrets {
+        match identify(visit, &secret).await {
+            Ok(caller) => {
+                visit.signed_in(Bearer::new(&secret)?, caller.clone());
+                return Ok(caller);
+            }
+            Err(status) if status.code() == Code::Unauthenticated => {}
+            Err(status) => return Err(status),
+        }
+    }
+    Err(Status::unauthenticated(visit.t("Sign in to go on.", "请先登录。")))
+}
+
+async fn identify(visit: &Visit, secret: &str) -> Result<Caller, Status> {
+    let mut tokens = TokenServiceClient::with_interceptor(visit.console.front.clone(), Bearer::new(secret)?);
+    Ok(Caller::new(tokens.get_caller(v1::GetCallerRequest {}).await?.into_inner(), access::hash(secret)))
+}
+
+/// Whether the browser speaks TLS, to this scheduler or to a proxy.
+fn is_secure(visit: &Visit) -> bool {
+    let says = |name, text| guard::header(&visit.head, name).is_some_and(|value| value.to_lowercase().contains(text));
+    visit.console.tls
+        || says("x-forwarded-proto", "https")
+        || says("forwarded", "proto=https")
+        || says("origin", "https:")
+}
+
+/// Browsers share cookies between a host's ports, so the name holds the port: two clusters there keep a session each.
+fn cookie_name(visit: &Visit) -> String {
+    let port = guard::host(&visit.head).parse::<Authority>().ok().and_then(|host| host.port_u16());
+    let prefix = if is_secure(visit) { "__Host-" } else { "" };
+    format!("{prefix}belfry-session{}", port.map(|port| format!("-{port}")).unwrap_or_default())
+}
+
+/// Session cookies and their tokens: this port's, then the others', which may be this cluster's other schedulers.
+fn sessions(visit: &Visit) -> Vec<(String, String)> {
+    let decode = |value| String::from_utf8(URL_SAFE_NO_PAD.decode(value).ok()?).ok();
+    let mut found: Vec<_> = (visit.cookies.iter())
+        .filter(|(name, _)| name.trim_start_matches("__Host-").starts_with("belfry-session"))
+        .filter_map(|(name, value)| Some((name.to_owned(), decode(value)?)))
+        .collect();
+    let own = cookie_name(visit);
+    found.sort_by_key(|(name, _)| (*name != own, !name.starts_with("__Host-")));
+    found.truncate(TRIED);
+    found
+}
+
+fn set_cookie(response: &mut Response, name: &str, value: &str, seconds: u32) {
+    let secure = if name.starts_with("__Host-") { "; Secure" } else { "" };
+    // Lax, so that a link in an alert opens signed in. No GET changes anything.
+    let cookie = format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
+    if let Ok(cookie) = HeaderValue::try_from(cookie) {
+        response.headers_mut().append(header::SET_COOKIE, cookie);
+    }
+}
+
+/// Removes the sessions from other ports, except those known to be another cluster's.
+async fn end_other_sessions(visit: &Visit, response: &mut Response) {
+    let own = cookie_name(visit);
+    let others = sessions(visit).into_iter().filter(|(name, _)| *name != own).map(|(name, secret)| async move {
+        let foreign = identify(visit, &secret).await.is_err_and(|status| status.code() == Code::Unauthenticated);
+        (!foreign).then_some(name)
+    });
+    for name in futures::future::join_all(others).await.into_iter().flatten() {
+        set_cookie(response, &name, "", 0);
+    }
+}
+
+pub async fn login(visit: &Visit) -> Answer {
+    Ok(page(visit, visit.query.get("next"), None))
+}
+
+pub async fn sign_in(visit: &Visit) -> Answer {
+    let (secret, next) = (visit.form.get("token").trim(), visit.form.get("next"));
+    let checked = identify(visit, secret).await.and_then(|caller| Ok(caller.require(Role::Viewer)?));
+    if let Err(status) = checked {
+        let (code, why) = match status.code() {
+            Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, visit.t("There is no leader", "当前没有主节点")),
+            _ => (StatusCode::UNAUTHORIZED, visit.t("That token does not work", "该令牌无法登录")),
+        };
+        return Ok((code, page(visit, next, Some(&format!("{why}: {}", status.message())))).into_response());
+    }
+    let mut response = redirect(next);
+    set_cookie(&mut response, &cookie_name(visit), &URL_SAFE_NO_PAD.encode(secret), LIFETIME_SECONDS);
+    end_other_sessions(visit, &mut response).await;
+    Ok(response)
+}
+
+/// It needs no token, so that it works without a leader.
+pub async fn sign_out(visit: &Visit) -> Answer {
+    let mut response = redirect("/login");
+    set_cookie(&mut response, &cookie_name(visit), "", 0);
+    end_other_sessions(visit, &mut response).await;
+    Ok(response)
+}
+
+fn page(visit: &Visit, next: &str, error: Option<&str>) -> Response {
+    let title = visit.t("Sign in", "登录");
+    let body = html! {
+        main.login {
+            form #login .card method="post" action="/login" {
+                (layout::brand())
+                h1 { (title) }
+                input type="hidden" name="next" value=(guard::local(next));
+                div.field {
+                    label for="token" { (visit.t("Token", "令牌")) }
+                    input #token type="password" name="token" required autofocus autocomplete="current-password"
+                        aria-describedby="token-help";
+                    @if let Some(error) = error { p.error role="alert" { (error) } }
+                }
+                button.primary { (title) }
+                p #token-help .hint {
+                    (visit.t("An admin makes you one with", "管理员可用以下命令创建令牌："))
+                    code.block { "belfry token create NAME --role viewer" }
+                }
+            }
+            div.preferences { (layout::preferences(visit)) }
+        }
+    };
+    layout::document(visit, title, body)
+}

@@ -1,0 +1,198 @@
+//! The pieces that several pages share.
+
+use belfry_common::name;
+use belfry_proto::v1::{self, RunState};
+use maud::{Markup, Render, html};
+
+use super::{
+    locale::{count, dash},
+    visit::{Visit, job_url},
+};
+
+/// An enum's value as people write it: `RUN_STATE_TIMED_OUT` is `timed_out`.
+pub fn keyword(value: &str, prefix: &str) -> String {
+    value.trim_start_matches(prefix).to_lowercase()
+}
+
+pub fn address(job: &v1::Job) -> String {
+    format!("{}/{}", job.group, job.name)
+}
+
+pub fn is_live(state: RunState) -> bool {
+    matches!(state, RunState::Pending | RunState::Running)
+}
+
+/// The class that gives a state its colour.
+pub fn tone(state: RunState) -> &'static str {
+    match state {
+        RunState::Succeeded => "good",
+        RunState::Running => "busy",
+        RunState::Pending => "wait",
+        RunState::Failed | RunState::TimedOut | RunState::Lost => "bad",
+        RunState::Missed => "warn",
+        RunState::Cancelled | RunState::Skipped | RunState::Unspecified => "idle",
+    }
+}
+
+pub fn badge(tone: &str, text: &str) -> Markup {
+    html! { span.badge.(tone) { (text) } }
+}
+
+pub fn state(visit: &Visit, state: RunState) -> Markup {
+    badge(tone(state), visit.state(state))
+}
+
+pub fn run_state(visit: &Visit, run: &v1::Run) -> Markup {
+    html! {
+        @if run.stopping && is_live(run.state()) {
+            (badge("warn", visit.t("Stopping", "停止中")))
+        } @else {
+            (state(visit, run.state()))
+        }
+        @if run.count > 1 { span.muted { " ×" (count(run.count)) } }
+    }
+}
+
+/// What is unusual about a job.
+pub fn job_flags(visit: &Visit, job: &v1::Job) -> Markup {
+    let status = job.status.as_ref();
+    html! {
+        @if job.paused() { " " (badge("idle", visit.t("Paused", "已暂停"))) }
+        @if status.is_some_and(|status| status.overdue) { " " (badge("warn", visit.t("Overdue", "逾期"))) }
+        @if status.is_some_and(|status| status.finished) { " " (badge("idle", visit.t("Finished", "已结束"))) }
+    }
+}
+
+pub fn job_link(address: &str) -> Markup {
+    let (group, own_name) = address.split_once('/').unwrap_or((name::DEFAULT_GROUP, address));
+    html! {
+        a.job href=(job_url(address)) { @if group != name::DEFAULT_GROUP { span.muted { (group) "/" } } (own_name) }
+    }
+}
+
+pub fn run_link(id: &str) -> Markup {
+    html! { a.mono href={ "/runs/" (id) } { (id) } }
+}
+
+/// A job's latest results, oldest first. Height tells them apart as well as colour.
+pub fn strip(visit: &Visit, job: &v1::Job) -> Markup {
+    let states: Vec<_> = job.status.iter().flat_map(|status| status.recent_states()).collect();
+    let words: Vec<_> = states.iter().rev().map(|&state| visit.state(state)).collect();
+    let label = if states.is_empty() { visit.t("No runs yet", "尚未运行").into() } else { words.join(", ") };
+    html! {
+        span.strip role="img" aria-label=(label) {
+            @for _ in states.len()..20 { i {} }
+            @for &state in states.iter().rev() { i.(tone(state)) title=(visit.state(state)) {} }
+        }
+    }
+}
+
+pub fn options<'a>(all: impl IntoIterator<Item = (&'a str, &'a str)>, chosen: &str) -> Markup {
+    html! { @for (value, label) in all { option value=(value) selected[value == chosen] { (label) } } }
+}
+
+/// A button that posts to `url`, after asking `question` if there is one.
+pub fn action(visit: &Visit, url: &str, label: &str, question: Option<&str>) -> Markup {
+    html! {
+        form method="post" action=(url) data-send data-confirm=[question] {
+            input type="hidden" name="back" value=(visit.here());
+            button.danger[question.is_some()] { (label) }
+        }
+    }
+}
+
+pub fn pause_button(visit: &Visit, job: &v1::Job) -> Markup {
+    let (verb, label) =
+        if job.paused() { ("resume", visit.t("Resume", "恢复")) } else { ("pause", visit.t("Pause", "暂停")) };
+    action(visit, &format!("{}/{verb}", job_url(&address(job))), label, None)
+}
+
+/// The id lets an update find the card again when others come and go.
+pub fn card(id: &str, title: &str, aside: Markup, content: Markup) -> Markup {
+    html! { section.card id=(id) { header { h2 { (title) } div.aside { (aside) } } (content) } }
+}
+
+pub fn empty(title: &str, advice: impl Render) -> Markup {
+    html! { div.empty { strong { (title) } p { (advice) } } }
+}
+
+pub fn fact(label: &str, value: impl Render) -> Markup {
+    html! { div { dt { (label) } dd { (value) } } }
+}
+
+pub fn tags<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Markup {
+    html! { @for (key, value) in pairs { span.tag { (key) "=" (value) } " " } }
+}
+
+pub fn warnings(status: &v1::ClusterStatus) -> Markup {
+    html! { div #warnings { @for warning in &status.warnings { p.notice.warn { (warning) } } } }
+}
+
+/// Links to the first page and the next. The API's lists go one way, so the way back is the browser's.
+pub fn pager(visit: &Visit, next: &str) -> Markup {
+    let later = !visit.query.get("page").is_empty();
+    html! {
+        @if later || !next.is_empty() {
+            nav.pager aria-label=(visit.t("Pages", "分页")) {
+                @if later { a.button href=(visit.here_with("page", "")) { (visit.t("First page", "第一页")) } }
+                @if !next.is_empty() {
+                    a.button rel="next" href=(visit.here_with("page", next)) { (visit.t("Next page", "下一页")) }
+                }
+            }
+        }
+    }
+}
+
+/// With `named`, each run shows its job.
+pub fn run_table(visit: &Visit, runs: &[v1::Run], named: bool) -> Markup {
+    html! {
+        div.scroll { table {
+            thead { tr {
+                th { (visit.t("State", "状态")) }
+                th { (visit.t("Run", "运行")) }
+                th.wide[named] { (visit.t("Scheduled", "计划时间")) }
+                th.wide { (visit.t("Duration", "耗时")) }
+                th.wide { (visit.t("Trigger", "触发方式")) }
+                th.wide { (visit.t("Agent", "执行器")) }
+                th.wide { (visit.t("Reason", "原因")) }
+            } }
+            tbody { @for run in runs { tr id={ "run-" (run.id) } {
+                td.tight { (run_state(visit, run)) }
+                td {
+                    @if named {
+                        (job_link(&run.job))
+                        span.sub { (run_link(&run.id)) }
+                        span.sub.narrow { (visit.time(run.scheduled_time)) }
+                    } @else {
+                        (run_link(&run.id))
+                    }
+                    span.sub.narrow { (run.reason) }
+                }
+                td.wide[named] { (visit.moment(run.scheduled_time)) }
+                td.wide.tight { (duration(visit, run)) }
+                td.wide.tight { (visit.trigger(run.trigger())) span.sub { (run.creator) } }
+                td.wide {
+                    @for agent in run.agents.iter().take(2) { span.tag { (agent) } " " }
+                    @if run.agents.len() > 2 { span.muted { "+" (run.agents.len() - 2) } }
+                }
+                td.wide.why { span.clamp title=(run.reason) { (run.reason) } }
+            } } }
+        } }
+    }
+}
+
+pub fn duration(visit: &Visit, run: &v1::Run) -> Markup {
+    visit.elapsed(run.start_time, run.end_time).map_or_else(dash, |millis| visit.span(millis).render())
+}
+
+pub fn field_changes(fields: &[v1::FieldChange]) -> Markup {
+    html! {
+        @for change in fields {
+            div.change {
+                code { (change.field) }
+                @if !change.old_value.is_empty() { del { (change.old_value) } }
+                @if !change.new_value.is_empty() { ins { (change.new_value) } }
+            }
+        }
+    }
+}
