@@ -89,7 +89,7 @@ fn headers(target: &WebhookTarget, notice: &Notice) -> Result<HeaderMap, Failure
 }
 
 /// Receivers quote the request in their complaints, whole or in parts, and TLS errors name the host.
-fn hide(text: String, target: &WebhookTarget, url: &Url) -> String {
+pub(super) fn hide(text: String, target: &WebhookTarget, url: &Url) -> String {
     let of_url = [Some(&*target.url), url.host_str(), Some(url.path()), url.query(), url.password()];
     let whole = of_url.into_iter().flatten().chain(target.headers.values().chain([&target.secret]).map(String::as_str));
     let parts = |is_kept: fn(char) -> bool| {

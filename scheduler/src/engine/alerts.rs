@@ -1,6 +1,9 @@
 //! Deciding which alerts to raise. They wait in the store until a channel has taken them; sending is not done here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use belfry_common::{
     name::{JobName, group_of},
@@ -56,6 +59,11 @@ impl Engine {
             troubles.len() - 1
         });
         let trouble = &mut troubles[at];
+        if !wanted {
+            // It is looked at again hourly, in case there is a channel by then.
+            (trouble.alerted, trouble.open, trouble.held_back) = (now, true, 1);
+            return self.touch_job(uid);
+        }
         let quiet_for_long = now >= Job::summary_at(trouble);
         if quiet_for_long && trouble.held_back == 0 {
             trouble.streak = 0;
@@ -79,8 +87,11 @@ impl Engine {
             extras.troubles.iter_mut().filter(|trouble| trouble.open && trouble.event() != AlertEvent::Skipped)
         {
             trouble.open = false;
-            held_back += std::mem::take(&mut trouble.held_back);
-            closed.push(trouble.event());
+            let count = std::mem::take(&mut trouble.held_back);
+            if trouble.event() != AlertEvent::Overdue || count == 0 {
+                held_back += count;
+                closed.push(trouble.event());
+            }
         }
         extras.troubles.retain(|trouble| trouble.held_back > 0 || self.now.wall < Job::summary_at(trouble));
         // Nobody is told of the end of a trouble that they did not hear of.
@@ -93,13 +104,7 @@ impl Engine {
         let now = self.now.wall;
         let Some(job) = self.state.jobs.get(&uid) else { return };
         if let Some(every) = job.policy().succeed_every.filter(|_| job.overdue_alert_at().is_some_and(|at| at <= now)) {
-            self.trouble(
-                uid,
-                AlertEvent::Overdue,
-                None,
-                format!("no run has succeeded for {}", format_duration(every)),
-                1,
-            );
+            self.overdue(uid, every);
         }
         let is_due = |trouble: &Trouble| trouble.held_back > 0 && Job::summary_at(trouble) <= now;
         while let Some(at) = self.state.jobs[&uid].troubles().iter().position(is_due) {
@@ -108,6 +113,13 @@ impl Engine {
             let (event, held_back) = (trouble.event(), std::mem::take(&mut trouble.held_back));
             (trouble.alerted, trouble.open) = (now, true);
             let job = &self.state.jobs[&uid];
+            if event == AlertEvent::Overdue {
+                match job.policy().succeed_every.filter(|_| job.overdue_at().is_some_and(|at| at <= now)) {
+                    Some(every) => self.overdue(uid, every),
+                    None => self.forget_overdue(uid),
+                }
+                continue;
+            }
             let is_example = |id: &&u64| {
                 event.as_str_name().strip_prefix("ALERT_EVENT")
                     == self.state.runs[id].state().as_str_name().strip_prefix("RUN_STATE")
@@ -117,6 +129,17 @@ impl Engine {
             self.raise(uid, event, latest, reason, held_back - 1);
             self.touch_job(uid);
         }
+    }
+
+    fn overdue(&mut self, uid: Uid, every: Duration) {
+        self.trouble(uid, AlertEvent::Overdue, None, format!("no run has succeeded for {}", format_duration(every)), 1);
+    }
+
+    fn forget_overdue(&mut self, uid: Uid) {
+        if let Some(job) = self.state.jobs.get_mut(&uid) {
+            job.extras().troubles.retain(|trouble| trouble.event() != AlertEvent::Overdue);
+        }
+        self.touch_job(uid);
     }
 
     /// The channels that exist and want this event of this job.

@@ -1,5 +1,6 @@
 //! The engine's behaviour, under a clock that the tests set.
 
+mod alerts;
 mod bench;
 mod chains;
 mod definitions;
