@@ -4,10 +4,13 @@
 //! `cargo test -p belfry-e2e`, run `cargo build`.
 
 mod agents;
+mod alerts;
 mod failover;
 mod grpcurl;
 mod job_life;
+mod mail;
 mod mistakes;
+mod monitoring;
 mod quick_start;
 mod sidecar;
 mod timing;
