@@ -196,7 +196,11 @@ impl Bench {
 
     pub fn disconnect(&mut self, name: &str) {
         let link = self.agents.get_mut(name).unwrap().link.take().unwrap();
-        self.call(|engine| Ok(engine.agent_left(link))).unwrap();
+        self.call(|engine| {
+            engine.agent_left(link);
+            Ok(())
+        })
+        .unwrap();
     }
 
     pub fn set_availability(&mut self, name: &str, not_ready: &str, draining: bool) {
@@ -206,7 +210,11 @@ impl Bench {
 
     pub fn send(&mut self, name: &str, message: AgentMessage) {
         let (link, caller) = (self.agents[name].link.unwrap(), self.agents[name].caller.clone());
-        self.call(|engine| Ok(engine.agent_message(link, &caller, message.clone()))).unwrap();
+        self.call(|engine| {
+            engine.agent_message(link, &caller, message.clone());
+            Ok(())
+        })
+        .unwrap();
     }
 
     /// Makes an attempt end now. Its agent reports that as time passes.

@@ -171,11 +171,21 @@ fn a_drained_agent_keeps_its_work_and_stays_drained_through_a_failover() {
     let mut bench = Bench::new("name: j\nshell: x\noverlap: allow\nlost_after: 3s\non_lost: rerun");
     bench.attempts_never_end();
     let first = bench.run_job("j");
-    bench.call(|engine| Ok(engine.set_drained("a", true))).unwrap();
+    bench
+        .call(|engine| {
+            engine.set_drained("a", true);
+            Ok(())
+        })
+        .unwrap();
     bench.fail_over(SECOND);
     let second = bench.run_job("j");
     bench.pass(9 * SECOND);
     assert_eq!((bench.run(first).state(), &*bench.run(second).reason), (Running, "every matching agent is draining"));
-    bench.call(|engine| Ok(engine.set_drained("a", false))).unwrap();
+    bench
+        .call(|engine| {
+            engine.set_drained("a", false);
+            Ok(())
+        })
+        .unwrap();
     assert_eq!(bench.begun.len(), 2);
 }

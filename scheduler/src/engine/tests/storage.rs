@@ -80,7 +80,12 @@ fn runs_wait_for_the_archive_within_the_budget_and_an_overflow_is_counted() {
     bench.pass(MINUTE);
     assert_eq!(bench.answers("j"), [(Succeeded, 1); 600]);
     let stamp = bench.engine.archive_backlog().nth(549).unwrap().status.ended;
-    bench.call(|engine| Ok(engine.mark_archived(stamp))).unwrap();
+    bench
+        .call(|engine| {
+            engine.mark_archived(stamp);
+            Ok(())
+        })
+        .unwrap();
     bench.pass(1);
     assert_eq!((bench.runs("j").len(), bench.engine.archive_backlog_len()), (500, 50));
     bench.config.history_bytes = 0;
