@@ -5,6 +5,7 @@
 
 mod agents;
 mod alerts;
+mod console;
 mod failover;
 mod grpcurl;
 mod job_life;

@@ -114,7 +114,11 @@ impl Locale {
     }
 
     pub fn describe(&self, schedule: &Schedule) -> String {
-        if self.chinese { schedule.describe_chinese() } else { schedule.describe() }
+        let mut words = if self.chinese { schedule.describe_chinese() } else { schedule.describe() };
+        if let Some(first) = words.get_mut(..1) {
+            first.make_ascii_uppercase();
+        }
+        words
     }
 
     /// When a job runs, in words.

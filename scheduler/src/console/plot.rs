@@ -69,7 +69,8 @@ pub fn percent(value: f64) -> String {
 /// The end of a scale that holds `most`: round, and with a whole half.
 pub fn round_count(most: u64) -> u64 {
     let power = 10u64.pow(most.max(1).ilog10());
-    let mut steps = [1, 2, 3, 4, 5, 6, 8, 10].map(|step| power.saturating_mul(step)).into_iter();
+    let mut steps =
+        [10, 12, 16, 20, 30, 40, 50, 60, 80, 100].map(|tenths| power.saturating_mul(tenths) / 10).into_iter();
     steps.find(|&top| top >= most && top % 2 == 0).unwrap_or(most)
 }
 
@@ -85,7 +86,7 @@ mod tests {
 
     #[test]
     fn a_scale_ends_on_a_round_figure() {
-        assert_eq!([0, 1, 3, 9, 10, 11, 2401].map(round_count), [2, 2, 4, 10, 10, 20, 3000]);
+        assert_eq!([0, 1, 3, 9, 10, 11, 2401].map(round_count), [2, 2, 4, 10, 10, 12, 3000]);
         assert_eq!([0, 730, 1001, 61_000].map(round_millis), [2, 800, 2000, 120_000]);
     }
 }

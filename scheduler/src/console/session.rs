@@ -129,6 +129,8 @@ fn page(visit: &Visit, next: &str, error: Option<&str>) -> Response {
                 (layout::brand())
                 h1 { (title) }
                 input type="hidden" name="next" value=(guard::local(next));
+                // Password managers file a secret under a user's name.
+                input hidden autocomplete="username" value="belfry";
                 div.field {
                     label for="token" { (visit.t("Token", "令牌")) }
                     input #token type="password" name="token" required autofocus autocomplete="current-password"

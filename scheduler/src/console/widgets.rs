@@ -158,7 +158,7 @@ pub fn run_table(visit: &Visit, runs: &[v1::Run], named: bool) -> Markup {
             } }
             tbody { @for run in runs { tr id={ "run-" (run.id) } {
                 td.tight { (run_state(visit, run)) }
-                td {
+                td.named[named] {
                     @if named {
                         (job_link(&run.job))
                         span.sub { (run_link(&run.id)) }

@@ -9,6 +9,8 @@ const ESCAPES = new RegExp(`${String.fromCharCode(27)}\\[[0-9;?]*[A-Za-z]`, "g")
 let turn = 0;
 /** Whether a button is held. A row that moved now would take the click from the one that was aimed at. */
 let pressing = false;
+/** A second save would find the job changed by the first. */
+let saving = false;
 
 /** @param {number} millis */
 const sleep = (millis) => new Promise((wake) => setTimeout(wake, millis));
@@ -188,6 +190,29 @@ async function preview(form) {
   }
 }
 
+/**
+ * Saves without leaving the editor, so that nothing typed is lost if there is no leader or the session has ended.
+ * @param {HTMLFormElement} form
+ * @param {HTMLButtonElement} button
+ */
+async function save(form, button) {
+  if (saving) return;
+  saving = true;
+  const body = fieldsOf(form);
+  body.set(button.name, button.value);
+  try {
+    const { response, page, failure } = await load(location.href, body);
+    if (response.ok) return location.assign(response.url);
+    toast("refused", response.status === 422 ? null : failure);
+    if (response.status === 422) show(page);
+    document.querySelector("#conflict > *, #problems > .bad")?.scrollIntoView({ block: "nearest" });
+    /** @type {HTMLElement | null} */ (document.querySelector("[aria-invalid]"))?.focus();
+  } catch (error) {
+    toast("refused", String(error));
+  }
+  saving = false;
+}
+
 /** @typedef {{ shard?: number, attempt?: number, stream?: string, text?: string, data?: string }} Chunk */
 
 /**
@@ -306,9 +331,14 @@ document.addEventListener("submit", (event) => {
   // A preview that came after the save would find the job changed.
   turn += 1;
   clearTimeout(typing);
-  if (!(form instanceof HTMLFormElement) || !form.matches("[data-send], [data-filter]")) return;
+  if (!(form instanceof HTMLFormElement)) return;
+  const button = event.submitter;
+  if (form.hasAttribute("data-send")) void send(form);
+  else if (form.hasAttribute("data-filter")) void filter(form);
+  else if (button instanceof HTMLButtonElement && button.matches("[value=save], [name=overwrite]"))
+    void save(form, button);
+  else return;
   event.preventDefault();
-  void (form.hasAttribute("data-send") ? send(form) : filter(form));
 });
 document.addEventListener("keydown", (event) => {
   const search = document.querySelector("input[type=search]");
@@ -328,9 +358,11 @@ for (const type of ["pointerdown", "pointerup", "pointercancel", "contextmenu"])
 }
 document.getElementById("refused")?.addEventListener("click", () => toast("refused", null));
 addEventListener("hashchange", signInByLink);
+addEventListener("pageshow", () => {
+  saving = false;
+});
 
 remember("belfry-browser-zone", Intl.DateTimeFormat().resolvedOptions().timeZone);
 signInByLink();
-/** @type {HTMLElement | null} */ (document.querySelector("[aria-invalid]"))?.focus();
 void followOutput();
 void keepFresh();

@@ -58,7 +58,7 @@ pub async fn list(visit: &Visit) -> Answer {
             label { (visit.t("Show", "显示"))
                 select name="show" { (widgets::options(conditions.map(|(word, name, _)| (word, name)), query.get("show"))) }
             }
-            button { (visit.t("Filter", "筛选")) }
+            button hidden {}
         }
         section #jobs .card { @match &found {
             Err(why) => (no_match(visit, "/jobs", why)),

@@ -78,8 +78,8 @@ fn page(visit: &Visit, job: &v1::Job, error: Option<&str>) -> Response {
                 input #scheduled_time type="datetime-local" step="1" name="scheduled_time"
                     value=(visit.form.get("scheduled_time"));
                 p.hint { (visit.t(
-                    "The time that the run stands for; empty means now. It starts at once either way.",
-                    "本次运行所代表的时间，留空即现在。无论是否填写都会立即启动。",
+                    "The time that the run stands for, not when it starts. Empty means now.",
+                    "本次运行所代表的时间，而非启动时间。留空即现在。",
                 )) }
             }
             div.actions {

@@ -62,14 +62,13 @@ pub async fn show(visit: &Visit) -> Answer {
         @if status.job_count == 0 {
             section #start .card { (jobs::none_yet(visit)) }
         } @else {
-            div.columns.three #attention {
+            div.columns #attention {
                 (failing_card(visit, &failing))
                 (late_card(visit, &overdue, &missed.runs))
                 (waiting_card(visit, &waiting.runs))
             }
         }
-        (activity(visit, &status.activity))
-        (load(visit, &forecast))
+        div.columns #plots { (activity(visit, &status.activity)) (load(visit, &forecast)) }
     };
     Ok(layout::page(visit, title, Refresh::Seldom, content))
 }

@@ -103,7 +103,7 @@ fn filters(visit: &Visit) -> Markup {
             } }
             (time("since", visit.t("From", "从")))
             (time("until", visit.t("To", "到")))
-            button { (visit.t("Filter", "筛选")) }
+            button hidden {}
         }
     }
 }
