@@ -136,8 +136,8 @@ async fn lists_come_in_pages_and_a_bad_address_is_explained() {
     let first = get(server, "/jobs", &cookie).await.text;
     let next = first.split("rel=\"next\" href=\"").nth(1).unwrap().split('"').next().unwrap();
     let second = get(server, next, &cookie).await.text;
-    assert!(first.contains("job-49") && !first.contains("job-50"));
-    assert!(second.contains("job-50") && !second.contains("job-49") && !second.contains("rel=\"next\""));
+    assert!(first.contains(">job-49<") && !first.contains(">job-50<"));
+    assert!(second.contains(">job-50<") && !second.contains(">job-49<") && !second.contains("rel=\"next\""));
 
     for (path, status, words) in [
         ("/nowhere", 404, "no page at this address"),

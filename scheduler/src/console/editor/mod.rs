@@ -57,7 +57,7 @@ pub async fn open(visit: &Visit) -> Answer {
         None => None,
     };
     let base = opened.clone().unwrap_or_else(|| blank(visit));
-    let yaml = (visit.query.get("as") == "yaml").then(|| jobfile::write_job(&base));
+    let yaml = (visit.query.get("as") == "yaml").then(|| to_yaml(&base));
     let mut draft = Draft { job: base.clone(), opened, base, yaml, ..Default::default() };
     draft.compile(visit).await;
     draft.errors.clear();
@@ -81,7 +81,7 @@ pub async fn submit(visit: &Visit) -> Answer {
     draft.compile(visit).await;
     if matches!(intent, "form" | "yaml") && readable {
         (draft.base, draft.posted) = (draft.job.clone(), false);
-        draft.yaml = (intent == "yaml").then(|| jobfile::write_job(&draft.job));
+        draft.yaml = (intent == "yaml").then(|| to_yaml(&draft.job));
     }
     let saving = intent == "save" || visit.form.find("overwrite").is_some();
     if readable {
@@ -100,6 +100,13 @@ pub async fn submit(visit: &Visit) -> Answer {
     Ok((code, view::page(visit, &draft)).into_response())
 }
 
+/// A new job's YAML has a place for each thing that it still needs.
+fn to_yaml(job: &Job) -> String {
+    let name = if job.name.is_empty() { "name: \n" } else { "" };
+    let script = if job.action == Some(v1::job::Action::Shell(Default::default())) { "shell: \n" } else { "" };
+    format!("{name}{}{script}", jobfile::write_job(job))
+}
+
 fn encode(job: &Job) -> String {
     URL_SAFE_NO_PAD.encode(job.encode_to_vec())
 }
@@ -116,7 +123,7 @@ impl Draft {
         match &draft.yaml {
             None => draft.errors = fields::apply(&mut draft.job, &visit.form),
             // A job that is half written can go back to the form, though its YAML would be refused.
-            Some(yaml) if *yaml == jobfile::write_job(&draft.base) => {}
+            Some(yaml) if *yaml == to_yaml(&draft.base) => {}
             Some(yaml) => match read_yaml(visit, yaml) {
                 Ok(job) => draft.job = job,
                 Err(errors) => (draft.job, draft.errors) = (Job::default(), errors),
