@@ -6,7 +6,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::{
     api::Remote,
-    commands::{agent, apply, calendar, channel, dev, diff, export, import, job, lock, next, once, run},
+    commands::{agent, apply, backup, calendar, channel, dev, diff, export, import, job, lock, next, once, run},
     commands::{scheduler, status, token, validate},
     failure::Outcome,
     output,
@@ -72,6 +72,8 @@ pub enum Command {
     /// Create, list and revoke tokens
     #[command(subcommand, alias = "tokens")]
     Token(token::Command),
+    Backup(backup::Backup),
+    Restore(backup::Restore),
     /// Print a shell's completion script
     #[command(after_help = "\
 Examples:
@@ -108,6 +110,8 @@ impl Command {
             Self::Agent(command) => command.run().await,
             Self::Scheduler(command) => command.run().await,
             Self::Token(command) => command.run().await,
+            Self::Backup(command) => command.run().await,
+            Self::Restore(command) => command.run().await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "belfry", &mut script);

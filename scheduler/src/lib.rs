@@ -7,6 +7,7 @@ pub mod access;
 mod alerts;
 mod api;
 mod archive;
+mod backup;
 #[cfg(test)]
 mod certificates;
 #[doc(hidden)]

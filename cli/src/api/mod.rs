@@ -10,8 +10,8 @@ use belfry_common::{
     limits::MESSAGE_BYTES,
 };
 use belfry_proto::v1::{
-    GetCallerRequest, cluster_service_client::ClusterServiceClient, job_service_client::JobServiceClient,
-    lock_service_client::LockServiceClient, run_service_client::RunServiceClient,
+    GetCallerRequest, backup_service_client::BackupServiceClient, cluster_service_client::ClusterServiceClient,
+    job_service_client::JobServiceClient, lock_service_client::LockServiceClient, run_service_client::RunServiceClient,
     token_service_client::TokenServiceClient,
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -96,7 +96,8 @@ services!(
     runs: RunServiceClient,
     cluster: ClusterServiceClient,
     locks: LockServiceClient,
-    tokens: TokenServiceClient
+    tokens: TokenServiceClient,
+    backups: BackupServiceClient
 );
 
 impl Api {

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod apply;
+pub mod backup;
 pub mod calendar;
 pub mod channel;
 pub mod dev;

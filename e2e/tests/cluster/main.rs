@@ -3,8 +3,10 @@
 //! These run the binaries in the target folder, which `cargo test` at the top of the workspace builds. Before
 //! `cargo test -p belfry-e2e`, run `cargo build`.
 
+mod access;
 mod agents;
 mod alerts;
+mod backup;
 mod console;
 mod failover;
 mod grpcurl;
@@ -15,3 +17,4 @@ mod monitoring;
 mod quick_start;
 mod sidecar;
 mod timing;
+mod tls;

@@ -2,6 +2,7 @@
 //! engine one action.
 
 mod agents;
+mod backup;
 mod cluster;
 mod forecast;
 mod jobs;
@@ -23,9 +24,9 @@ use belfry_common::{
 use belfry_proto::{
     agent::agent_service_server::AgentServiceServer,
     v1::{
-        Role, cluster_service_server::ClusterServiceServer, job_service_server::JobServiceServer,
-        lock_service_server::LockServiceServer, run_service_server::RunServiceServer,
-        token_service_server::TokenServiceServer,
+        Role, backup_service_server::BackupServiceServer, cluster_service_server::ClusterServiceServer,
+        job_service_server::JobServiceServer, lock_service_server::LockServiceServer,
+        run_service_server::RunServiceServer, token_service_server::TokenServiceServer,
     },
     wkt,
 };
@@ -66,6 +67,7 @@ impl Api {
             .add_service(serve!(ClusterServiceServer))
             .add_service(serve!(LockServiceServer))
             .add_service(serve!(TokenServiceServer))
+            .add_service(serve!(BackupServiceServer))
             .add_service(serve!(AgentServiceServer));
         // Every call is authenticated here, before its body is read, so a new one cannot be left open.
         let node = self.node;

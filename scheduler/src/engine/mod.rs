@@ -21,6 +21,7 @@ mod locks;
 mod manual;
 mod matching;
 mod placement;
+mod restore;
 mod roster;
 mod runs;
 mod sessions;
@@ -205,13 +206,19 @@ impl Engine {
         engine.journal.note_meta();
         engine.check_inherited_clock();
         engine.expect_agents();
-        engine.adopt_runs();
+        if !engine.state.meta.restoring {
+            engine.adopt_runs();
+        }
         engine.adopt_locks();
         engine
     }
 
     pub fn state(&self) -> &State {
         &self.state
+    }
+
+    pub fn into_state(self) -> State {
+        self.state
     }
 
     pub fn now(&self) -> Now {
@@ -329,7 +336,7 @@ impl Engine {
     }
 
     fn first_due(&self) -> Option<(Millis, Uid)> {
-        self.state.agenda.first().copied().filter(|_| !self.store_nearly_full)
+        self.state.agenda.first().copied().filter(|_| !self.store_nearly_full && !self.state.meta.restoring)
     }
 
     fn is_full(&self) -> bool {
@@ -337,6 +344,10 @@ impl Engine {
     }
 
     fn require_room(&self) -> Result<(), Refusal> {
+        if self.state.meta.restoring {
+            let advice = "nothing fires and nothing is defined until `belfry restore` is run again";
+            return Err(Refusal::Precondition(format!("a restore was interrupted: {advice}")));
+        }
         if self.store_nearly_full {
             let advice = "no run is created and nothing is defined until it has room; delete jobs, or raise its quota";
             return Err(Refusal::Exhausted(format!("the store is nearly full: {advice}")));

@@ -89,7 +89,8 @@ impl Engine {
 
     /// For a shard whose last attempt did not end it.
     pub fn why_backing_off(&self, shard: &belfry_proto::store::Shard) -> String {
-        let wait = std::time::Duration::from_secs(((shard.not_before - self.now.wall).max(0) as u64).div_ceil(1000));
+        let wait = (shard.not_before - self.now.wall).max(0) as u64;
+        let wait = std::time::Duration::from_millis(if wait < 1000 { wait } else { wait.next_multiple_of(1000) });
         shard.attempts.last().map_or_else(String::new, |attempt| {
             format!("trying again in {}; attempt {}: {}", format_duration(wait), attempt.number, attempt.reason)
         })

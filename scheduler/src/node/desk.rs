@@ -15,6 +15,7 @@ use belfry_proto::{
 };
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::Restore;
 use crate::{
     access::Caller,
     engine::{Engine, Link},
@@ -39,6 +40,7 @@ pub(super) type ToAgent = mpsc::Sender<Result<LeaderMessage, Refusal>>;
 pub(super) enum Request {
     Call(Call),
     Watch(Watcher),
+    Restore(Box<Restore>, oneshot::Sender<Result<(), Refusal>>),
 }
 
 pub(super) enum FromAgent {
@@ -174,6 +176,13 @@ impl Desk {
         let link = self.links.fetch_add(1, Ordering::Relaxed);
         self.agents.send(FromAgent::Opened(link, caller, to_agent)).await.map_err(|_| ended())?;
         Ok((Session { link, agents: self.agents.clone() }, from_leader))
+    }
+
+    /// Replaces the cluster's state. That closes this desk; the leader then opens another.
+    pub async fn restore(&self, restore: Restore) -> Result<(), Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.submit(Request::Restore(Box::new(restore), reply))?;
+        answer.await.map_err(|_| Refusal::Unavailable("the leader changed during the restore: run it again".into()))?
     }
 
     /// Completes when the leadership has ended.

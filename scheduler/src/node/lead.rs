@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::{
-    Node,
+    Node, Restore,
     desk::{Call, Desk, FromAgent, Inbox, Reply, Request, ToAgent, Watcher},
     report::Reporter,
 };
@@ -29,6 +29,8 @@ const CALL_TIME: u64 = 20;
 const MAX_WATCHERS: usize = 2000;
 const RETRY: Duration = Duration::from_millis(50);
 
+type RestoreReply = tokio::sync::oneshot::Sender<Result<(), Refusal>>;
+
 struct Loop {
     engine: Engine,
     inbox: Inbox,
@@ -38,16 +40,25 @@ struct Loop {
     replies: Vec<Reply>,
     sessions: FxHashMap<Link, (Caller, ToAgent)>,
     watchers: Vec<Watcher>,
+    restore: Option<(Box<Restore>, RestoreReply)>,
     turn: u8,
     reporter: Reporter,
 }
 
 impl Node {
     /// Leads until the store says that `term` is over.
-    pub(super) async fn lead(&self, term: Term, state: State) {
+    pub(super) async fn lead(&self, term: Term, mut state: State) {
+        let lead = async {
+            let mut restored = None;
+            loop {
+                let (old, restore, reply) = self.commit_loop(term, state, restored).await?;
+                self.0.desk.send_replace(None);
+                (state, restored) = (self.restore(term, old, *restore).await?, Some(reply));
+            }
+        };
         tokio::select! {
             biased;
-            () = self.commit_loop(term, state) => {}
+            Err::<Infallible, StoreError>(_) = lead => {}
             never = self.maintain() => match never {},
         }
     }
@@ -66,7 +77,13 @@ impl Node {
         }
     }
 
-    async fn commit_loop(&self, term: Term, state: State) {
+    /// Returns only for a restore. `restored` is answered once calls can be made again.
+    async fn commit_loop(
+        &self,
+        term: Term,
+        state: State,
+        mut restored: Option<RestoreReply>,
+    ) -> Result<(State, Box<Restore>, RestoreReply), StoreError> {
         let config = &self.0.config;
         let engine = Engine::new(state, config.engine.clone(), self.now(), config.seed ^ term.0 as u64);
         let (desk, inbox) = Desk::new(self.0.blocked.subscribe());
@@ -78,6 +95,7 @@ impl Node {
             replies: Vec::new(),
             sessions: FxHashMap::default(),
             watchers: Vec::new(),
+            restore: None,
             turn: 0,
             reporter: Reporter::default(),
         };
@@ -89,21 +107,25 @@ impl Node {
             let (commit, effects) = this.engine.cut();
             // Even with nothing to write, whoever is answered must be answered by the leader.
             let answers = !this.replies.is_empty() || !effects.messages.is_empty();
-            if (commit.is_some() || answers) && self.write(term, commit.as_ref()).await.is_err() {
-                return;
+            if commit.is_some() || answers {
+                self.write(term, commit.as_ref()).await?;
             }
             this.release(self, effects);
             if let Some(desk) = desk.take() {
                 info!(epoch = this.engine.state().meta.epoch, jobs = this.engine.state().jobs.len(), "leading");
                 self.0.desk.send_replace(Some(desk));
                 self.publish(Leadership::Here);
+                _ = restored.take().map(|reply| reply.send(Ok(())));
+            }
+            if let Some((restore, reply)) = this.restore.take() {
+                return Ok((this.engine.into_state(), restore, reply));
             }
             this.wait(self).await;
         }
     }
 
     /// Tries until the write is in or the term is over. Giving up sooner would leave its outcome unknown.
-    async fn write(&self, term: Term, commit: Option<&Commit>) -> Result<(), StoreError> {
+    pub(super) async fn write(&self, term: Term, commit: Option<&Commit>) -> Result<(), StoreError> {
         let began = Instant::now();
         loop {
             let written = match commit {
@@ -150,6 +172,10 @@ impl Loop {
     fn accept(&mut self, request: Request) {
         match request {
             Request::Call(call) => self.calls.push_back(call),
+            Request::Restore(restore, reply) => match self.engine.check_restore(restore.force) {
+                Ok(()) => self.restore = Some((restore, reply)),
+                Err(refusal) => _ = reply.send(Err(refusal)),
+            },
             Request::Watch(watcher) => {
                 self.watchers.retain(|watcher| !watcher.runs.is_closed());
                 self.watchers.extend((self.watchers.len() < MAX_WATCHERS).then_some(watcher));

@@ -8,6 +8,7 @@ mod election;
 mod lead;
 mod replica;
 mod report;
+mod restore;
 
 use std::{
     sync::{
@@ -20,7 +21,10 @@ use std::{
 use belfry_proto::store::Member;
 use tokio::sync::{Notify, watch};
 
-pub use self::desk::{Desk, RunFilter, Session};
+pub use self::{
+    desk::{Desk, RunFilter, Session},
+    restore::Restore,
+};
 use crate::{
     access::Tokens,
     engine::{self, Engine, Now},

@@ -100,6 +100,15 @@ impl State {
         }
     }
 
+    /// The key of every stored definition.
+    pub fn definition_keys(&self) -> impl Iterator<Item = String> {
+        let keys = self.calendars.keys().cloned().map(Key::Calendar);
+        let keys = keys.chain(self.channels.keys().cloned().map(Key::Channel));
+        let keys = keys.chain(self.names.keys().cloned().map(Key::Job));
+        let keys = keys.chain(self.tokens.keys().cloned().map(Key::Token));
+        keys.map(|key| key.to_string()).chain(self.unreadable.keys().cloned())
+    }
+
     pub fn calendar_users<'a>(&'a self, calendar: &'a JobName) -> impl Iterator<Item = &'a Job> {
         self.group(calendar.group()).filter(|job| job.definition.calendar_name() == Some(calendar.name()))
     }

@@ -52,6 +52,10 @@ struct Checkpoint {
     job: Option<JobName>,
     /// The next run to write, and its next shard.
     run: (u64, u32),
+    /// The last key written of the present table, by its type.
+    name: Option<String>,
+    id: Option<u64>,
+    hour: Option<(i64, String)>,
 }
 
 impl Journal {
@@ -59,8 +63,17 @@ impl Journal {
     pub fn define(&mut self, state: &mut State, key: &Key, value: Option<Vec<u8>>) {
         let key = key.to_string();
         state.define(&key, value.as_deref());
-        self.bytes += key.len() + value.as_ref().map_or(0, Vec::len) + 200;
-        self.definitions.insert(key, value.map(Bytes::from));
+        self.note_definition(key, value.map(Bytes::from));
+    }
+
+    /// Notes a definition that `state` already has, or already lacks.
+    pub fn note_definition(&mut self, key: String, value: Option<Bytes>) {
+        self.bytes += key.len() + value.as_ref().map_or(0, Bytes::len) + 200;
+        self.definitions.insert(key, value);
+    }
+
+    pub fn is_checkpointing(&self) -> bool {
+        self.checkpoint.is_some()
     }
 
     pub fn note_meta(&mut self) {
@@ -155,7 +168,7 @@ impl Journal {
         })
     }
 
-    fn take_changes(&mut self, state: &mut State) -> (Records, Removed) {
+    pub(super) fn take_changes(&mut self, state: &mut State) -> (Records, Removed) {
         (self.bytes, self.meta) = (0, false);
         let (mut records, mut removed) = (Records::default(), Removed::default());
         records.jobs.extend(self.jobs.drain().filter_map(|uid| Some(state.jobs.get(&uid)?.progress.clone())));
@@ -183,18 +196,18 @@ impl Journal {
 
 impl Checkpoint {
     /// Writes the next slice. Returns whether that was the last.
-    fn advance(&mut self, state: &mut State, into: &mut Records, size: usize) -> bool {
+    fn advance(&mut self, state: &State, into: &mut Records, size: usize) -> bool {
         let room = &mut { size };
         let finished = loop {
             let through = match self.stage {
                 0 => self.sweep_jobs(state, into, room),
                 1 => self.sweep_runs(state, into, room),
-                2 => state.agents.sweep(&mut into.agents, room),
-                3 => state.locks.sweep(&mut into.locks, room),
-                4 => state.changes.sweep(&mut into.changes, room),
-                5 => state.requests.sweep(&mut into.requests, room),
-                6 => state.alerts.sweep(&mut into.alerts, room),
-                7 => state.activity.sweep(&mut into.activity, room),
+                2 => state.agents.sweep(&mut self.name, &mut into.agents, room),
+                3 => state.locks.sweep(&mut self.name, &mut into.locks, room),
+                4 => state.changes.sweep(&mut self.id, &mut into.changes, room),
+                5 => state.requests.sweep(&mut self.id, &mut into.requests, room),
+                6 => state.alerts.sweep(&mut self.id, &mut into.alerts, room),
+                7 => state.activity.sweep(&mut self.hour, &mut into.activity, room),
                 _ => break true,
             };
             if !through {

@@ -122,6 +122,11 @@ impl State {
         self.history_bytes += filed.1;
     }
 
+    /// Forgets which small records have changed, for a state that is about to be written whole.
+    pub fn forget_changes(&mut self) {
+        Journal::default().take_changes(self);
+    }
+
     pub fn remove_run(&mut self, id: u64) {
         let Some(run) = self.runs.remove(&id) else { return };
         if let Some((stamp, bytes)) = run.filed {

@@ -41,13 +41,11 @@ pub struct Table<R: Record> {
     bytes: usize,
     changed: BTreeSet<R::Key>,
     changed_bytes: usize,
-    /// The last key that the present checkpoint has written.
-    swept: Option<R::Key>,
 }
 
 impl<R: Record> Default for Table<R> {
     fn default() -> Self {
-        Self { records: BTreeMap::new(), bytes: 0, changed: BTreeSet::new(), changed_bytes: 0, swept: None }
+        Self { records: BTreeMap::new(), bytes: 0, changed: BTreeSet::new(), changed_bytes: 0 }
     }
 }
 
@@ -116,14 +114,14 @@ impl<R: Record> Table<R> {
         (records, removed)
     }
 
-    /// Copies records for a checkpoint until `room` is spent. Returns whether it reached the end; it then starts over.
-    pub(super) fn sweep(&mut self, into: &mut Vec<R>, room: &mut usize) -> bool {
-        let from = self.swept.take().map_or(Bound::Unbounded, Bound::Excluded);
+    /// Copies the records after the key `swept` for a checkpoint, until `room` is spent. Returns whether it reached the end.
+    pub(super) fn sweep(&self, swept: &mut Option<R::Key>, into: &mut Vec<R>, room: &mut usize) -> bool {
+        let from = swept.take().map_or(Bound::Unbounded, Bound::Excluded);
         for (key, record) in self.records.range((from, Bound::Unbounded)) {
             into.push(record.clone());
             *room = room.saturating_sub(record.encoded_len() + 4);
             if *room == 0 {
-                self.swept = Some(key.clone());
+                *swept = Some(key.clone());
                 return false;
             }
         }

@@ -92,3 +92,18 @@ fn runs_wait_for_the_archive_within_the_budget_and_an_overflow_is_counted() {
     bench.fail_over(0);
     assert_eq!(bench.engine.state().meta.unarchived, 50);
 }
+
+#[test]
+fn a_leader_that_finds_an_unfinished_restore_fires_nothing_and_takes_only_another_restore() {
+    let mut bench = Bench::new("name: j\nshell: x\nschedule: {every: 1s}");
+    assert!(bench.engine.check_restore(false).unwrap_err().to_string().contains("--force"));
+    let last = bench.journal.values_mut().next_back().unwrap();
+    let mut batch = store::Batch::decode(&**last).unwrap();
+    batch.meta.as_mut().unwrap().restoring = true;
+    *last = batch.encode_to_vec().into();
+    bench.fail_over(SECOND);
+    bench.pass(5 * SECOND);
+    assert!(bench.begun.is_empty() && bench.engine.warnings(&[])[0].starts_with("a restore was interrupted"));
+    assert!(bench.apply("name: k\nshell: x").is_err());
+    assert_eq!(bench.engine.check_restore(false), Ok(()));
+}
