@@ -35,7 +35,13 @@ async fn exchange(target: &WebhookTarget, mut url: Url, notice: &Notice, now: Mi
     let mut body = chat::body(target.format(), notice);
     chat::sign(target.format(), &target.secret, now, &mut url, &mut body);
     let unreachable = |error: reqwest::Error| {
-        Failure::new(format!("cannot reach the receiver: {}", root_cause(&error.without_url())))
+        let cause = root_cause(&error.without_url());
+        let advice = if cause.contains("UnknownIssuer") {
+            "; add its authority to the system's, or set SSL_CERT_FILE"
+        } else {
+            ""
+        };
+        Failure::new(format!("cannot reach the receiver: {cause}{advice}"))
     };
     let request = client(&url)?.post(url).headers(headers(target, notice)?).body(body.to_string());
     let mut response = request.send().await.map_err(unreachable)?;

@@ -11,7 +11,7 @@ use belfry_proto::{
 
 use super::bench::{Bench, HOUR, MINUTE, SECOND, T0, hello, name};
 use crate::{
-    engine::{ApplyRequest, Event},
+    engine::{ApplyRequest, Engine, Event},
     refusal::Refusal,
 };
 
@@ -24,7 +24,11 @@ fn bench(jobs: &str) -> Bench {
 /// Takes what waits, as a channel would.
 fn take(bench: &mut Bench) -> Vec<Alert> {
     let alerts: Vec<_> = bench.engine.state().alerts.values().cloned().collect();
-    bench.call(|engine| Ok(alerts.iter().for_each(|alert| engine.finish_alert(alert.id)))).unwrap();
+    let finish = |engine: &mut Engine| {
+        alerts.iter().for_each(|alert| engine.finish_alert(alert.id));
+        Ok(())
+    };
+    bench.call(finish).unwrap();
     assert_eq!(bench.engine.alerted_channels().count(), 0);
     alerts
 }
