@@ -1,11 +1,13 @@
 //! Starting a command: its user, directory, environment and pipes.
 
 use std::{
+    ffi::OsString,
     fs::File,
     io::{self, PipeReader, PipeWriter},
     os::{fd::AsFd, unix::process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::LazyLock,
 };
 
 use nix::{
@@ -24,6 +26,13 @@ pub struct Spawned {
     pub stderr: PipeReader,
 }
 
+/// Scripts count on cron or a login to set these, and a container or an init system may give the agent none.
+static MISSING_LOGIN: LazyLock<Vec<(&str, OsString)>> = LazyLock::new(|| {
+    let Ok(Some(User { name, dir, .. })) = User::from_uid(geteuid()) else { return Vec::new() };
+    let login = [("HOME", dir.into()), ("USER", name.clone().into()), ("LOGNAME", name.into())];
+    login.into_iter().filter(|(variable, _)| std::env::var_os(variable).is_none()).collect()
+});
+
 pub fn spawn(spec: &Spec) -> Result<Spawned, String> {
     let (program, arguments) = spec.argv.split_first().ok_or("argv is empty")?;
     let user = match spec.user.as_str() {
@@ -38,6 +47,8 @@ pub fn spawn(spec: &Spec) -> Result<Spawned, String> {
     command.args(arguments).process_group(0);
     if let Some(user) = &user {
         command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
+    } else {
+        command.envs(MISSING_LOGIN.iter().cloned());
     }
     command.envs(&spec.env);
     if !spec.dir.is_empty() {
