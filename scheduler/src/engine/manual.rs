@@ -105,6 +105,17 @@ impl Engine {
         if let Some(&going) = job.live.iter().find(|id| self.state.runs[id].origin.root == root) {
             return refuse(format!("run {} is retrying it already", RunId(going)));
         }
+        // The old run's state never changes, so it does not show what a retry has done since.
+        let later = job.history.iter().filter(|&&other| other > old.id).map(|other| &*self.state.runs[other]);
+        let did_some = |retry: &&Run| {
+            retry.origin.root == root && retry.shards.iter().any(|shard| shard.state() == RunState::Succeeded)
+        };
+        if let Some(retry) = later.filter(did_some).max_by_key(|retry| retry.id) {
+            return refuse(match (RunId(retry.id), retry.state()) {
+                (done, RunState::Succeeded) => format!("run {done} retried it, and succeeded"),
+                (partly, _) => format!("run {partly} has done some of its shards since; retry that run"),
+            });
+        }
         self.require_place_for(job)?;
         let origin = Origin {
             trigger: Trigger::Retry.into(),
