@@ -1,8 +1,6 @@
 //! A service that settles accounts as a Belfry job, through a handler named `settle`.
 //!
-//! ```sh
-//! BELFRY_SERVER=127.0.0.1:7420 BELFRY_TOKEN=… cargo run -p belfry-agent --example settlement
-//! ```
+//! `jobs.yaml`, beside this file, has the job and the commands that run both.
 
 use std::time::Duration;
 
