@@ -6,7 +6,7 @@ use std::{
 };
 
 use belfry_common::time::Millis;
-use belfry_proto::v1::OutputChunk;
+use belfry_proto::v1::{OutputChunk, OutputStream};
 use futures::{StreamExt, stream};
 use prost::Message;
 use tokio::time::{sleep, timeout};
@@ -30,6 +30,7 @@ const AT_ONCE: usize = 32;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 /// With waits that double up to a minute, this is about an hour.
 const TRIES: u32 = 65;
+const CUT: &str = " bytes of output were cut here";
 const IDLE: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(history: &History, node: &Node, outputs: &Outputs, cluster: Cluster) {
@@ -142,19 +143,23 @@ impl Parts {
     fn push(&mut self, chunk: OutputChunk) {
         for data in chunk.data.chunks(PART_BYTES) {
             let encoded = OutputChunk { stream: chunk.stream, data: data.into() }.encode_length_delimited_to_vec();
+            let stands_for = match chunk.stream() {
+                OutputStream::Notice => earlier_cut(data).unwrap_or(0),
+                _ => data.len(),
+            };
             self.bytes += encoded.len();
             match self.parts.back_mut().filter(|(part, _)| part.len() < PART_BYTES) {
                 Some((part, output)) => {
                     part.extend(encoded);
-                    *output += data.len();
+                    *output = output.saturating_add(stands_for);
                 }
-                None => self.parts.push_back((encoded, data.len())),
+                None => self.parts.push_back((encoded, stands_for)),
             }
             while self.bytes > self.limit
                 && self.parts.len() > self.head() + 1
                 && let Some((part, output)) = self.parts.remove(self.head())
             {
-                (self.bytes, self.cut) = (self.bytes - part.len(), self.cut + output);
+                (self.bytes, self.cut) = (self.bytes - part.len(), self.cut.saturating_add(output));
             }
         }
     }
@@ -162,8 +167,8 @@ impl Parts {
     /// There is always a first part, which tells output that is empty from output that is missing.
     fn finish(mut self) -> Vec<Vec<u8>> {
         if self.cut > 0 {
-            let mark =
-                format!("{} bytes were cut here: the archive keeps {}MiB of an attempt", self.cut, MAX_OUTPUT >> 20);
+            // In an agent's words, which clients know.
+            let mark = format!("{}{CUT}", self.cut);
             self.parts.insert(self.head(), (notice(mark).encode_length_delimited_to_vec(), 0));
         }
         self.parts.resize(self.parts.len().max(1), Default::default());
@@ -171,10 +176,12 @@ impl Parts {
     }
 }
 
+fn earlier_cut(notice: &[u8]) -> Option<usize> {
+    str::from_utf8(notice).ok()?.trim_end().strip_suffix(CUT)?.parse().ok()
+}
+
 #[cfg(test)]
 mod tests {
-    use belfry_proto::v1::OutputStream;
-
     use super::*;
 
     #[test]
@@ -187,6 +194,6 @@ mod tests {
             parts.finish().iter().map(|part| OutputChunk::decode_length_delimited(&part[..]).unwrap()).collect();
         assert_eq!([0, 2, 3, 4].map(|at| kept[at].data[0]), [0, 7, 8, 9]);
         assert_eq!((kept.len(), kept[1].stream()), (5, OutputStream::Notice));
-        assert!(kept[1].data.starts_with(format!("{} bytes were cut", 6 * PART_BYTES).as_bytes()));
+        assert!(kept[1].data.starts_with(format!("{} bytes of output were cut", 6 * PART_BYTES).as_bytes()));
     }
 }

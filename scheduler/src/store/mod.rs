@@ -4,7 +4,7 @@
 //! one that the store does not answer fails within a few seconds, save those documented as waiting.
 
 #[cfg(test)]
-mod conformance;
+pub(crate) mod conformance;
 pub mod etcd;
 pub mod sqlite;
 

@@ -88,7 +88,7 @@ pub struct PostgresArchive {
     /// For callers of the API, so that they never keep the archiver waiting.
     pub(super) readers: Pool,
     /// One each for the archiver, the collector and retention.
-    pub(super) writers: Pool,
+    writers: Pool,
 }
 
 fn int(value: &i64) -> Param<'_> {

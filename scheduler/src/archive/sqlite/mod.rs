@@ -24,7 +24,7 @@ pub(super) fn find_sql(index: Index) -> String {
 
 pub struct SqliteArchive {
     /// For callers of the API, who read while a batch is being written.
-    pub(super) reader: File,
+    reader: File,
     writer: File,
 }
 
