@@ -10,6 +10,8 @@ use tonic::Code;
 /// Its output is too long for a run's record.
 const REPORT: &str = "{name: report, group: billing, overlap: allow, shell: 'seq 20000; echo trouble >&2; exit 3'}";
 const TICK: &str = "{name: tick, schedule: {every: 200ms}, overlap: allow, shell: witness tick}";
+/// Nothing in the API tells where output comes from while its agent is there.
+const ANY_OUTPUT: &str = "SELECT 1 FROM belfry_parts LIMIT 1";
 /// How many runs of one job the store keeps.
 const KEPT: usize = 500;
 
@@ -48,27 +50,14 @@ async fn first_page(api: &Api, job: &str) -> v1::ListRunsResponse {
     api.ask("ListRuns", async |api| api.runs().list_runs(request.clone()).await).await
 }
 
-/// Leaves the agent stopped. Only with the agent away can one tell from outside that the archive has the output.
-async fn wait_until_output_is_archived(cluster: &Cluster, agent: &Process, run: &str) {
-    wait_for("the archive has the output", async || {
-        agent.kill();
-        cluster.api.wait_for_agent(agent.name(), AgentState::Disconnected).await;
-        let logs = cluster.cli.run(&["run", "logs", run]).await;
-        if logs.stdout == numbers(20_000) && logs.stderr == "trouble\n" {
-            return Ok(());
-        }
-        agent.restart();
-        cluster.api.wait_for_agent(agent.name(), AgentState::Ready).await;
-        // A later run passes through the archive, which gives the agent time to be asked.
-        cluster.api.wait_for_end(&cluster.api.start_run("filler").await, RunState::Succeeded).await;
-        wait_for_archive(&cluster.api, caught_up).await;
-        Err(logs.stderr)
-    })
-    .await;
+async fn lose_agent(cluster: &Cluster, agent: &Process) {
+    agent.kill();
+    std::fs::remove_dir_all(cluster.sandbox.path("agent-a")).unwrap();
+    cluster.api.wait_for_agent("a", AgentState::Disconnected).await;
 }
 
 async fn fail_a_report(cluster: &Cluster) -> v1::Run {
-    cluster.cli.apply(&format!("{REPORT}\n---\n{{name: filler, shell: 'true'}}")).await;
+    cluster.cli.apply(REPORT).await;
     cluster.api.wait_for_end(&cluster.api.start_run("billing/report").await, RunState::Failed).await
 }
 
@@ -77,12 +66,16 @@ async fn a_single_node_answers_for_a_run_that_its_store_and_agent_have_dropped()
     let cluster = Cluster::embedded().await;
     let (api, cli, agent) = (&cluster.api, &cluster.cli, cluster.start_agent("a", &[]).await);
     let old = fail_a_report(&cluster).await;
-    wait_until_output_is_archived(&cluster, &agent, &old.id).await;
+    wait_for_archive(api, caught_up).await;
+    let file = rusqlite::Connection::open(cluster.sandbox.path("s1/archive.db")).unwrap();
+    wait_for("the archive has the output", async || file.query_row(ANY_OUTPUT, [], |_| Ok(()))).await;
+    lose_agent(&cluster, &agent).await;
     let later = add_cancelled_runs(api, "billing/report", KEPT + 20).await;
     wait_for_archive(api, caught_up).await;
 
     assert_eq!(api.run(&old.id).await, old);
-    assert_eq!(cli.ok(&["run", "logs", "-f", &old.id]).await, numbers(20_000));
+    let logs = cli.run(&["run", "logs", "-f", &old.id]).await;
+    assert_eq!((logs.stdout, &*logs.stderr), (numbers(20_000), "trouble\n"));
     let watch = api.runs().watch_runs(v1::WatchRunsRequest { name: old.id.clone(), ..Default::default() }).await;
     assert_eq!(watch.unwrap().into_inner().message().await.unwrap().unwrap().state(), RunState::Failed);
     cli.run(&["run", "cancel", &old.id]).await.expect_error(1, &["already ended"]);
@@ -140,7 +133,8 @@ async fn output_is_followed_live_through_a_standby_and_its_cut_is_marked() {
     cluster.cli.apply(&jobs.to_string()).await;
     let standby = cluster.standbys().await.remove(0);
 
-    let request = v1::StreamLogsRequest { name: cluster.api.start_run("live").await, follow: true, ..Default::default() };
+    let request =
+        v1::StreamLogsRequest { name: cluster.api.start_run("live").await, follow: true, ..Default::default() };
     let mut chunks = standby.api().runs().stream_logs(request).await.unwrap().into_inner();
     let (mut stdout, mut stderr) = (String::new(), Vec::new());
     while let Some(chunk) = chunks.message().await.unwrap() {
@@ -181,7 +175,10 @@ async fn output_that_one_leader_wanted_is_fetched_by_the_next() {
     cluster.leader_other_than(&leader).await;
     agent.restart();
     api.wait_for_agent("a", AgentState::Ready).await;
-    wait_until_output_is_archived(&cluster, &agent, &old.id).await;
+    let (client, connection) = tokio_postgres::connect(&postgres.url(), tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    wait_for("the archive has the output", async || client.query_one(ANY_OUTPUT, &[]).await).await;
+    lose_agent(&cluster, &agent).await;
     add_cancelled_runs(api, "billing/report", KEPT + 1).await;
     wait_for_archive(api, caught_up).await;
     assert_eq!(api.run(&old.id).await, old);
@@ -202,7 +199,12 @@ async fn jobs_fire_while_the_archive_is_stopped_and_what_overflows_is_reported()
     let cluster = Cluster::on_etcd_with(&sandbox, etcd, 1, &flags).await;
     let (api, padding) = (&cluster.api, "x".repeat(30_000));
     cluster.start_agent("a", &[]).await;
-    cluster.cli.apply(&format!("{{name: bulky, shell: 'true', agents: {{name: none}}, overlap: allow, params: {{p: {padding}}}}}")).await;
+    cluster
+        .cli
+        .apply(&format!(
+            "{{name: bulky, shell: 'true', agents: {{name: none}}, overlap: allow, params: {{p: {padding}}}}}"
+        ))
+        .await;
     cluster.cli.apply(TICK).await;
     let before = add_cancelled_runs(api, "bulky", 5).await;
     cluster.witness.wait_for("tick", 1).await;
@@ -260,8 +262,9 @@ async fn an_archive_that_hangs_holds_up_neither_jobs_nor_lists() {
 
 #[tokio::test]
 async fn help_does_not_show_the_archive_password() {
-    let mut help = Sandbox::new().belfry(&["scheduler", "start", "--help"]);
-    help.current_dir("/").env("BELFRY_ARCHIVE", Postgres::url_at("127.0.0.1:1"));
+    let sandbox = Sandbox::new();
+    let mut help = sandbox.belfry(&["scheduler", "start", "--help"]);
+    help.env("BELFRY_ARCHIVE", Postgres::url_at("127.0.0.1:1"));
     let help = Output::of(help, "").await.expect_code(0).stdout;
     assert!(help.contains("BELFRY_ARCHIVE") && !help.contains(Postgres::PASSWORD));
 }

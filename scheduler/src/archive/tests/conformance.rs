@@ -113,7 +113,8 @@ async fn output_stays_wanted_until_it_is_settled(archive: &dyn Archive, cluster:
     }
 
     // A late result tells of more output. The earlier copy stays unless a new one comes.
-    for (written, fetched, kept) in [(6000, vec![], copy.clone()), (7000, vec![b"all".to_vec()], vec![b"all".to_vec()])] {
+    for (written, fetched, kept) in [(6000, vec![], copy.clone()), (7000, vec![b"all".to_vec()], vec![b"all".to_vec()])]
+    {
         run = with_output(run, written);
         run.status.ended += 1;
         put(archive, cluster, std::slice::from_ref(&run)).await;

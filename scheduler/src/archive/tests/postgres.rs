@@ -39,11 +39,21 @@ async fn every_search_is_a_seek_in_its_own_index_whatever_the_statistics_say() {
     let keys = vec![1, key(1, belfry_proto::v1::RunState::Succeeded, "g/a")];
     for statistics in ["", "VACUUM ANALYZE"] {
         client.batch_execute(statistics).await.unwrap();
-        for (index, (start, end)) in INDEXES.iter().flat_map(|&it| [(it, (0, i64::MAX)), (it, (START * 1000, START * 1000 + 9))]) {
-            let params = [(&keys as _, Type::INT8_ARRAY), (&start as _, Type::INT8), (&end as _, Type::INT8), (&101_i64 as _, Type::INT8)];
+        for (index, (start, end)) in
+            INDEXES.iter().flat_map(|&it| [(it, (0, i64::MAX)), (it, (START * 1000, START * 1000 + 9))])
+        {
+            let params = [
+                (&keys as _, Type::INT8_ARRAY),
+                (&start as _, Type::INT8),
+                (&end as _, Type::INT8),
+                (&101_i64 as _, Type::INT8),
+            ];
             let plan = plan(&find_sql(index), &params).await;
             let seek = format!("Index Cond: (({} = key.key) AND (id >= ", index.place().1);
-            assert!(plan.contains("Index Only Scan Backward") && plan.contains(&seek) && !plan.contains("Filter"), "{plan}");
+            assert!(
+                plan.contains("Index Only Scan Backward") && plan.contains(&seek) && !plan.contains("Filter"),
+                "{plan}"
+            );
         }
         let plan = plan(GET, &[(&1_i64, Type::INT8), (&keys, Type::INT8_ARRAY), (&1_i64, Type::INT8)]).await;
         assert!(plan.contains("using belfry_runs_pkey") && !plan.contains("Filter"), "{plan}");
@@ -55,7 +65,10 @@ async fn every_search_is_a_seek_in_its_own_index_whatever_the_statistics_say() {
 async fn schedulers_that_start_together_migrate_once_and_a_newer_schema_is_refused() {
     let server = Server::start(None, "").await;
     let archives = [(); 8].map(|()| archive(&server));
-    join_all(archives.iter().map(|archive| archive.ledger(1))).await.into_iter().for_each(|ledger| drop(ledger.unwrap()));
+    join_all(archives.iter().map(|archive| archive.ledger(1)))
+        .await
+        .into_iter()
+        .for_each(|ledger| drop(ledger.unwrap()));
 
     let client = server.client().await;
     let end_others = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = 'belfry'";
@@ -94,7 +107,8 @@ async fn each_sslmode_checks_what_it_does_in_libpq() {
 
     let url = format!("{}?sslrootcert={}", server.url("certified"), ours.ca().display());
     assert!(connects(&url, &ArchiveOptions::default()).await.unwrap_err().contains("client certificate"));
-    let options = ArchiveOptions { archive_cert: Some(ours.cert()), archive_key: Some(ours.key()), ..Default::default() };
+    let options =
+        ArchiveOptions { archive_cert: Some(ours.cert()), archive_key: Some(ours.key()), ..Default::default() };
     connects(&url, &options).await.unwrap();
 }
 

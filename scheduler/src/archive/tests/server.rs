@@ -37,7 +37,8 @@ fn account() -> Option<u32> {
 fn command(program: &str, dir: &Path) -> Command {
     let path = env::var_os("PATH").unwrap_or_default();
     let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().map(|it| it.path().join("bin"));
-    let found: Option<PathBuf> = env::split_paths(&path).chain(debian).map(|dir| dir.join(program)).find(|it| it.is_file());
+    let found: Option<PathBuf> =
+        env::split_paths(&path).chain(debian).map(|dir| dir.join(program)).find(|it| it.is_file());
     let mut command = Command::new(found.expect("PostgreSQL is installed"));
     command.current_dir(dir).args(["-D", "data"]).stdout(Stdio::null());
     if let Some(id) = account() {
@@ -52,7 +53,13 @@ impl Server {
         let dir = TempDir::new().unwrap();
         chown(&dir, account(), account()).unwrap();
         let mut initdb = command("initdb", dir.path());
-        assert!(initdb.args(["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"]).status().unwrap().success());
+        assert!(
+            initdb
+                .args(["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"])
+                .status()
+                .unwrap()
+                .success()
+        );
         let data = dir.path().join("data");
         fs::write(data.join("pg_hba.conf"), format!("host all postgres 127.0.0.1/32 trust\n{rules}\n")).unwrap();
 
