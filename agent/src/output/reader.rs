@@ -60,7 +60,14 @@ impl Reader {
                 return cut.into_iter().chain(chunks).collect();
             }
         }
-        if view.live { Vec::new() } else { self.skip_to(view.written).into_iter().collect() }
+        if view.live || self.position >= view.written {
+            return Vec::new();
+        }
+        let excuse = view.excuse.as_deref();
+        let cut = self.skip_to(view.written.saturating_sub(excuse.map_or(0, str::len) as u64));
+        self.position = view.written;
+        let excuse = excuse.map(|text| OutputChunk { stream: OutputStream::Notice.into(), data: text.into() });
+        cut.into_iter().chain(excuse).collect()
     }
 
     fn skip_to(&mut self, position: u64) -> Option<OutputChunk> {

@@ -6,7 +6,7 @@ use std::{
     io,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -54,6 +54,8 @@ pub(super) struct View {
     /// Bytes of output, kept or not. 0 for what an earlier process wrote.
     pub written: u64,
     pub live: bool,
+    /// Why output was dropped, if the disk could not take even that. It is the last of `written`.
+    pub excuse: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +104,12 @@ impl Shelf {
         if let Some(old) = index.entries.insert(id, entry) {
             index.ended.retain(|&ended| ended != id);
             old.view.segments.iter().for_each(|&segment| self.remove(&mut index, id, segment));
+        }
+    }
+
+    pub(super) fn excuse(&self, id: u64, text: &str) {
+        if let Some(entry) = self.index().entries.get_mut(&id) {
+            entry.view.excuse = Some(text.into());
         }
     }
 

@@ -77,7 +77,11 @@ impl Output {
         writer.write(OutputStream::Stdout, &[], true);
         writer.write(OutputStream::Stderr, &[], true);
         if let Some((_, error)) = writer.failure.take() {
-            writer.record(OutputStream::Notice, format!("the agent could not keep all output: {error}\n").as_bytes());
+            let excuse = format!("the agent could not keep all output: {error}\n");
+            writer.record(OutputStream::Notice, excuse.as_bytes());
+            if writer.failure.is_some() {
+                writer.shelf.excuse(writer.id, &excuse);
+            }
         }
         (writer.ended, writer.file) = (true, None);
         writer.shelf.end(writer.id, writer.written);
