@@ -205,23 +205,22 @@ async fn jobs_fire_while_the_archive_is_stopped_and_what_overflows_is_reported()
             "{{name: bulky, shell: 'true', agents: {{name: none}}, overlap: allow, params: {{p: {padding}}}}}"
         ))
         .await;
-    cluster.cli.apply(TICK).await;
     let before = add_cancelled_runs(api, "bulky", 5).await;
-    cluster.witness.wait_for("tick", 1).await;
     wait_for_archive(api, caught_up).await;
 
     postgres.stop().await;
+    cluster.cli.apply(TICK).await;
     let status = wait_for_archive(api, |archive| !archive.healthy && archive.backlog > 0).await;
     assert!(status.warnings.iter().any(|warning| warning.contains("the archive takes no runs")), "{status:#?}");
     cluster.witness.wait_for_more("tick", 5).await;
     let page = first_page(api, "tick").await;
-    assert!(page.runs.len() > 5 && page.notice.contains("the archive cannot be read"), "{}", page.notice);
+    assert!(page.runs.len() >= 5 && page.notice.contains("the archive cannot be read"), "{}", page.notice);
     let ticks = cluster.settle("tick", "tick").await;
+    cluster.cli.ok(&["job", "delete", "tick"]).await;
     postgres.restart().await;
     assert_eq!(wait_for_archive(api, caught_up).await.warnings, [""; 0]);
 
     postgres.stop().await;
-    cluster.cli.ok(&["job", "delete", "tick", "--yes"]).await;
     let during = add_cancelled_runs(api, "bulky", 200).await;
     wait_for_archive(api, |archive| archive.dropped_runs > 0).await;
     postgres.restart().await;
@@ -230,10 +229,10 @@ async fn jobs_fire_while_the_archive_is_stopped_and_what_overflows_is_reported()
     wait_until("the gap is shown", async || api.status().await.warnings.iter().any(|it| it.contains(&gap))).await;
     assert!(first_page(api, "bulky").await.notice.contains(&gap));
 
-    // The store has dropped all of these by now. The count may include the last record of `tick`'s pause.
+    // The store has dropped the first five and all of `tick`'s by now.
     let kept = api.runs_of("bulky").await;
     assert!(kept.iter().map(|run| &run.id).take(5).eq(&before));
-    assert!((0..=1).contains(&(kept.len() + dropped - before.len() - during.len())), "{} and {dropped}", kept.len());
+    assert_eq!(kept.len() + dropped, before.len() + during.len());
     let archived = api.runs_of("tick").await;
     assert!(ticks.iter().all(|tick| archived.iter().any(|run| run.id == tick.run)));
 }
@@ -246,15 +245,16 @@ async fn an_archive_that_hangs_holds_up_neither_jobs_nor_lists() {
     let proxy = Proxy::before(&postgres.address()).await;
     let cluster = Cluster::embedded_with(&sandbox, &["--archive", &Postgres::url_at(&proxy.address())]).await;
     cluster.start_agent("a", &[]).await;
-    cluster.cli.apply(TICK).await;
     wait_for_archive(&cluster.api, caught_up).await;
 
     proxy.blackhole(Direction::Both);
+    cluster.cli.apply(TICK).await;
     cluster.witness.wait_for_more("tick", 5).await;
     let page = first_page(&cluster.api, "tick").await;
     assert!(page.runs.len() >= 5 && page.notice.contains("did not answer"), "{}", page.notice);
     let unknown = cluster.api.runs().get_run(v1::GetRunRequest { name: "00000000001".into() }).await.unwrap_err();
     assert_eq!(unknown.code(), Code::FailedPrecondition, "{unknown}");
+    cluster.cli.ok(&["job", "delete", "tick"]).await;
     proxy.cut();
     proxy.heal();
     wait_for_archive(&cluster.api, caught_up).await;
@@ -294,7 +294,7 @@ async fn an_agent_with_a_full_disk_runs_jobs_and_says_what_output_it_dropped() {
     logs_of("fill").await;
     let logs = logs_of("report").await;
     assert_eq!(cluster.witness.count("report"), 1);
-    logs.expect_error(0, &["No space left"]);
+    logs.expect_error(0, &["108894 bytes of output were cut here", "No space left"]);
     logs_of("free").await;
     assert_eq!(logs_of("report").await.stdout, numbers(20_000));
 }
