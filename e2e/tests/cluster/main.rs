@@ -13,12 +13,9 @@ mod crontab;
 mod examples;
 mod failover;
 mod grpcurl;
-<<<<<<< HEAD
 mod handlers;
-mod job_files;
-=======
 mod history;
->>>>>>> 271fcad (Document history, and test it with real processes)
+mod job_files;
 mod job_life;
 mod locks;
 mod mail;
