@@ -1,0 +1,13 @@
+# A pool of agents for jobs that name no service. It goes in the schedulers' namespace.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - agents.yaml
+configMapGenerator:
+  # Any BELFRY_* variable of `belfry-agent`.
+  - name: belfry-agent
+    literals:
+      - BELFRY_LOG_FORMAT=json
+      - BELFRY_SLOTS=16
+      # With a job's kill_grace and the last report, it must fit in terminationGracePeriodSeconds.
+      - BELFRY_DRAIN_TIMEOUT=9m
