@@ -349,7 +349,7 @@ impl Engine {
             return Err(Refusal::Precondition(format!("a restore was interrupted: {advice}")));
         }
         if self.store_nearly_full {
-            let advice = "no run is created and nothing is defined until it has room; delete jobs, or raise its quota";
+            let advice = "no run is created and nothing is defined until it has room; free some on its disk, or delete jobs, or raise etcd's quota";
             return Err(Refusal::Exhausted(format!("the store is nearly full: {advice}")));
         }
         Ok(())
