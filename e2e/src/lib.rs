@@ -15,6 +15,7 @@ mod api;
 mod cli;
 mod cluster;
 mod etcd;
+pub mod faults;
 mod port;
 mod postgres;
 mod process;

@@ -3,7 +3,11 @@
 //! Jobs find two commands on their PATH. `witness LABEL [NOTE…]` records that the attempt got there, and `gate NAME`
 //! waits until the test opens that gate: `witness start $$; gate go; witness end`.
 
-use std::fs;
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom, Write},
+};
 
 use belfry_common::time::{self, Millis};
 
@@ -64,10 +68,33 @@ impl Witness {
 
     /// Every event, in the order written.
     pub fn all(&self) -> Vec<Event> {
-        let bytes = fs::read(self.sandbox.path("witness.tsv")).unwrap_or_default();
-        let text = String::from_utf8_lossy(&bytes);
-        let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
-        lines.map(|line| parse(line).unwrap_or_else(|| panic!("the witness has a garbled line: {line:?}"))).collect()
+        self.read_on(&mut 0)
+    }
+
+    /// The events from byte `offset` on. It is moved past them.
+    pub fn read_on(&self, offset: &mut u64) -> Vec<Event> {
+        let mut bytes = Vec::new();
+        if let Ok(mut file) = File::open(self.file()) {
+            file.seek(SeekFrom::Start(*offset)).and_then(|_| file.read_to_end(&mut bytes)).unwrap();
+        }
+        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1));
+        *offset += bytes.len() as u64;
+        let read = |line| parse(line).unwrap_or_else(|| panic!("the witness has a garbled line: {line:?}"));
+        String::from_utf8_lossy(&bytes).split_terminator('\n').map(read).collect()
+    }
+
+    pub fn file(&self) -> String {
+        self.sandbox.path("witness.tsv")
+    }
+
+    /// What `witness LABEL` does, for an attempt that is written in Rust and starts no process.
+    pub fn append(file: &str, label: &str) -> io::Result<()> {
+        let told = ["JOB", "RUN_ID", "SCHEDULED_TIME", "SHARD_INDEX", "SHARD_COUNT", "ATTEMPT", "AGENT"];
+        let told = told.into_iter().chain(["IDEMPOTENCY_KEY", "FENCING_TOKEN"]);
+        let told: Vec<_> = told.map(|name| env::var(format!("BELFRY_{name}")).unwrap_or_default()).collect();
+        let now = time::now();
+        let line = format!("{label}\t{}.{:03}\t{}\t\n", now / 1000, now % 1000, told.join("\t"));
+        File::options().create(true).append(true).open(file)?.write_all(line.as_bytes())
     }
 
     pub fn events(&self, label: &str) -> Vec<Event> {

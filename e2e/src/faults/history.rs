@@ -1,0 +1,74 @@
+//! Belfry's own account. The store keeps only each job's latest runs, so it is copied out after every storm.
+
+use std::collections::BTreeMap;
+
+use belfry_common::time::Millis;
+use belfry_proto::v1::Run;
+use futures::{StreamExt, stream};
+use tokio::time::{Duration, Instant, sleep};
+
+use super::jobs::JOBS;
+use crate::{Cluster, DEADLINE, has_ended, millis};
+
+#[derive(Default)]
+pub struct History {
+    runs: BTreeMap<String, Run>,
+    rewritten: Vec<String>,
+}
+
+impl History {
+    /// Parents are read before their children, so a success that is seen here has its child seen too.
+    pub async fn collect(&mut self, cluster: &Cluster) {
+        let api = cluster.leader().await.api();
+        for job in JOBS {
+            let mut newly_ended = Vec::new();
+            for run in api.runs_of(job.name).await {
+                match self.runs.get(&run.id).filter(|known| has_ended(known)) {
+                    Some(known) if known.state != run.state => {
+                        let (id, was, is) = (&run.id, known.state(), run.state());
+                        self.rewritten.push(format!("run {id} of {} had ended as {was:?}, and is now {is:?}", run.job));
+                    }
+                    Some(_) if !run.agents.is_empty() => {}
+                    None if has_ended(&run) && !run.agents.is_empty() => newly_ended.push(run.id),
+                    // A live run, or a stretch of skips, which may have grown.
+                    _ => drop(self.runs.insert(run.id.clone(), run)),
+                }
+            }
+            let whole = stream::iter(&newly_ended).map(|id| api.run(id)).buffer_unordered(32);
+            self.runs.extend(whole.map(|run| (run.id.clone(), run)).collect::<Vec<_>>().await);
+        }
+    }
+
+    /// Collects until every run scheduled by `until` has ended. Any that has not in time is left for the checker.
+    pub async fn collect_until_settled(&mut self, cluster: &Cluster, until: Millis) {
+        let deadline = Instant::now() + DEADLINE;
+        loop {
+            self.collect(cluster).await;
+            let is_answered = |job: &str| self.runs.values().any(|run| run.job == job && is_past(run, until));
+            let is_live = |run: &Run| !has_ended(run) && !is_past(run, until);
+            if (JOBS.iter().all(|job| is_answered(job.name)) && !self.runs.values().any(is_live))
+                || Instant::now() > deadline
+            {
+                return;
+            }
+            sleep(Duration::from_secs(2)).await;
+        }
+    }
+
+    pub fn runs(&self) -> Vec<&Run> {
+        self.runs.values().collect()
+    }
+
+    /// Runs whose final state changed.
+    pub fn rewritten(&self) -> impl Iterator<Item = String> {
+        self.rewritten.iter().cloned()
+    }
+
+    pub fn to_json_lines(&self) -> String {
+        self.runs.values().map(|run| serde_json::to_string(run).unwrap() + "\n").collect()
+    }
+}
+
+fn is_past(run: &Run, time: Millis) -> bool {
+    millis(run.scheduled_time) > time
+}
