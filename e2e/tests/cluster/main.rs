@@ -12,6 +12,7 @@ mod console;
 mod crontab;
 mod examples;
 mod failover;
+mod faults;
 mod grpcurl;
 mod handlers;
 mod history;
