@@ -145,7 +145,7 @@ fn fault(rng: &mut Rng) -> Fault {
         _ => Harm::Cut(cut),
     };
     let lasts = if rng.u8(..10) < 4 { rng.u64(50..1500) } else { rng.u64(1500..7000) };
-    Fault { pause: Duration::from_millis(rng.u64(..1800)), victims, harm, lasts: Duration::from_millis(lasts) }
+    Fault { pause: Duration::from_millis(rng.u64(..1500)), victims, harm, lasts: Duration::from_millis(lasts) }
 }
 
 #[cfg(test)]

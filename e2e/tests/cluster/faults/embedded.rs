@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use belfry_e2e::{Api, Cluster, Sandbox, Server};
+use belfry_e2e::{Api, Cluster, Server};
 use belfry_proto::v1;
 use futures::future::join_all;
 use tonic::Status;
@@ -53,7 +53,7 @@ async fn nothing_that_was_acknowledged_is_lost_to_a_kill_in_the_midst_of_writes(
 #[tokio::test]
 async fn a_second_scheduler_on_the_same_data_directory_is_refused() {
     let cluster = Cluster::embedded().await;
-    let sandbox: &Sandbox = &cluster.sandbox;
+    let sandbox = &cluster.sandbox;
     let second = Server::scheduler(sandbox, "second", &["--data-dir", &sandbox.path("s1")]);
     assert_eq!(second.wait_for_exit().await, 1);
     assert!(second.log().contains("another scheduler is using the data directory"), "{}", second.log());
@@ -70,7 +70,7 @@ async fn a_second_scheduler_on_the_same_data_directory_is_refused() {
 async fn on_a_full_disk_writes_are_refused_clearly_and_resume_when_there_is_room() {
     use std::{fs, io};
 
-    use belfry_e2e::{ADMIN_TOKEN, Port, Process, binary, wait_for};
+    use belfry_e2e::{ADMIN_TOKEN, Port, Process, Sandbox, binary, wait_for};
 
     // The scheduler gets a small disk of its own.
     let (sandbox, port) = (Sandbox::new(), Port::reserve());
