@@ -28,5 +28,6 @@ mod rollouts;
 mod schedules;
 mod shards;
 mod sidecar;
+mod stored_state;
 mod timing;
 mod tls;
