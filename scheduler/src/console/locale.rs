@@ -56,7 +56,7 @@ impl Locale {
         let span = self.span((at - self.now).abs() / 1000 * 1000);
         match at - self.now {
             -999..=999 => self.t("now", "现在").into(),
-            ..0 => self.t(format!("{span} ago"), format!("{span}前")),
+            ..-999 => self.t(format!("{span} ago"), format!("{span}前")),
             _ => self.t(format!("in {span}"), format!("{span}后")),
         }
     }

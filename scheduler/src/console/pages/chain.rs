@@ -57,8 +57,8 @@ pub async fn draw(visit: &Visit, job: &v1::Job) -> Result<Markup, Status> {
 async fn before(visit: &Visit, step: &[v1::Job]) -> Result<Step, Status> {
     let names: BTreeSet<_> =
         step.iter().flat_map(|job| job.after.iter().map(move |parent| format!("{}/{parent}", job.group))).collect();
-    let parents = names.iter().take(WIDTH).cloned().map(|name| async {
-        match job::fetch(visit, name).await {
+    let parents = names.iter().take(WIDTH).map(|name| async move {
+        match job::fetch(visit, name.clone()).await {
             Err(status) if status.code() == Code::NotFound => Ok(None),
             other => other.map(Some),
         }
