@@ -72,12 +72,18 @@ mod tests {
 
     #[test]
     fn three_hundred_seeds_keep_every_promise() {
-        let mut total = Tally::default();
-        for seed in 0..300 {
-            let outcome = simulate(seed, false);
-            assert_eq!(outcome.breaches, [""; 0], "replay it with `cargo run --bin belfry-sim -- --replay {seed}`");
-            total += outcome.tally;
-        }
+        let check = |seeds: std::ops::Range<u64>| {
+            let mut total = Tally::default();
+            for seed in seeds {
+                let outcome = simulate(seed, false);
+                assert_eq!(outcome.breaches, [""; 0], "see `cargo run --bin belfry-sim -- --replay {seed}`");
+                total += outcome.tally;
+            }
+            total
+        };
+        let other_half = std::thread::spawn(move || check(150..300));
+        let mut total = check(0..150);
+        total += other_half.join().unwrap();
         // A simulation in which nothing goes wrong would prove nothing.
         assert!(total.leaders > 600 && total.lost_attempts > 100 && total.locks > 600, "{total:?}");
     }

@@ -30,8 +30,8 @@ impl Engine {
         let stamp = self.next_id();
         let run = &self.state.runs[&id];
         let uid = run.origin.job_uid;
-        // A result that was held up by a failover does not make the run longer.
-        let worked_until = run.attempts().map(|attempt| attempt.end).max();
+        // A result that a failover held up does not make the run longer, and nor does a clock that was ahead.
+        let worked_until = run.attempts().map(|attempt| attempt.end.min(self.now.wall)).max();
         let end = worked_until.filter(|_| self.live[&id].unfinished == 0).unwrap_or(self.now.wall);
         self.note_busy(uid, id, end);
         self.set_timer(id, None);

@@ -122,10 +122,12 @@ impl Engine {
     }
 
     pub(super) fn expire_records(&mut self) {
+        // A request is not an hour old because a clock jumped, this leader's own or from the last leader's to it.
+        let trusts_age = self.clock_step.is_none() && self.now.mono >= self.elected.mono + REQUEST_KEPT as u64;
         for _ in 0..AT_ONCE {
             let oldest = self.state.requests.values().next();
             let expired = |request: &&store::Request| {
-                self.state.requests.len() > REQUESTS || request.time + REQUEST_KEPT < self.now.wall
+                self.state.requests.len() > REQUESTS || (trusts_age && request.time + REQUEST_KEPT < self.now.wall)
             };
             let Some(run) = oldest.filter(expired).map(|request| request.run).filter(|_| !self.is_full()) else {
                 break;

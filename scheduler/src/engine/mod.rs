@@ -157,7 +157,7 @@ pub struct Engine {
     work: VecDeque<Work>,
     timers: BTreeSet<(Mono, Timer)>,
     next_tick: Mono,
-    elected: Millis,
+    elected: Now,
     /// The election, or the end of the latest stall. Nobody's silence counts from before it.
     awake_since: Mono,
     clock_step: Option<(Mono, String)>,
@@ -188,7 +188,7 @@ impl Engine {
             work: VecDeque::new(),
             timers: BTreeSet::new(),
             next_tick: now.mono,
-            elected: now.wall,
+            elected: now,
             awake_since: now.mono,
             clock_step: None,
             store_nearly_full: false,
@@ -240,7 +240,7 @@ impl Engine {
     }
 
     pub fn elected(&self) -> Millis {
-        self.elected
+        self.elected.wall
     }
 
     /// While this is set nothing fires and nothing new is defined, so that results and checkpoints have room.

@@ -41,6 +41,8 @@ struct Line {
     members: Option<Arc<[AgentKey]>>,
     /// Where the search for an agent starts, so that equals take turns.
     cursor: usize,
+    /// For random routing: the members that have not been drawn since the last shuffle.
+    undrawn: Vec<usize>,
     has_turn: bool,
 }
 
@@ -52,6 +54,16 @@ enum Turn {
     Blocked,
     /// No agent of the line has room.
     Full,
+}
+
+impl Line {
+    /// Drawing without replacement keeps the order random and the shares even.
+    fn draw(&mut self, members: usize, random: &mut fastrand::Rng) -> usize {
+        if self.undrawn.is_empty() {
+            self.undrawn.extend(0..members);
+        }
+        self.undrawn.swap_remove(random.usize(..self.undrawn.len()))
+    }
 }
 
 impl Lines {
@@ -139,7 +151,7 @@ impl Engine {
             let members = line.members.get_or_insert_with(|| members(&self.roster, &need)).clone();
             let mut full = false;
             if let Some(uid) = line.jobs.pop_front() {
-                match self.take_turn(uid, &members, &mut line.cursor) {
+                match self.take_turn(uid, &members, &mut line) {
                     Turn::Placed if self.lines.wants.get(&uid).is_some_and(|(_, runs)| !runs.is_empty()) => {
                         line.jobs.push_back(uid)
                     }
@@ -161,7 +173,7 @@ impl Engine {
     }
 
     /// Places one shard of the job's oldest run that can use one.
-    fn take_turn(&mut self, uid: Uid, members: &[AgentKey], cursor: &mut usize) -> Turn {
+    fn take_turn(&mut self, uid: Uid, members: &[AgentKey], line: &mut Line) -> Turn {
         loop {
             let Some(&id) = self.lines.wants.get(&uid).and_then(|(_, runs)| runs.front()) else { return Turn::Done };
             if !self.wants_agent(id) {
@@ -169,7 +181,7 @@ impl Engine {
                 continue;
             }
             let now = self.now.mono;
-            let from = if members.is_empty() { 0 } else { *cursor % members.len() };
+            let from = if members.is_empty() { 0 } else { line.cursor % members.len() };
             let order = (from..members.len()).chain(0..from);
             let Some(first_free) = { order }.find(|&at| self.roster.agents[&members[at]].has_room(now)) else {
                 return Turn::Full;
@@ -184,7 +196,7 @@ impl Engine {
             let (job, run) = (&self.state.jobs[&uid], &self.state.runs[&id]);
             let start = match job.policy().routing {
                 Routing::RoundRobin => self.lines.last_used.get(&uid).map_or(first_free, |last| last + 1),
-                Routing::Random => self.random.usize(..members.len()),
+                Routing::Random => line.draw(members.len(), &mut self.random),
                 _ => first_free,
             };
             let pool = Pool { roster: &self.roster, members, start, now };
@@ -196,7 +208,7 @@ impl Engine {
                 self.live.entry(id).and_modify(|live| live.ready.rotate_left(WINDOW.min(live.ready.len())));
                 return Turn::Blocked;
             };
-            *cursor = at + 1;
+            line.cursor = at + 1;
             if job.policy().routing == Routing::RoundRobin {
                 self.lines.last_used.insert(uid, at);
             }

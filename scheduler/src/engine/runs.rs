@@ -68,8 +68,11 @@ impl Engine {
     /// Whether the job may have another waiting run; if not, why.
     pub(super) fn check_pending(&self, job: &Job) -> Result<(), String> {
         let limit = job.policy().max_pending as usize;
-        let pending = || job.live.iter().filter(|id| self.state.runs[id].state() == RunState::Pending).count();
-        if job.live.len() >= limit && job.policy().overlap != Overlap::Replace && pending() >= limit {
+        // Under `replace`, a new run takes the place of those that wait, save the ones that are never replaced.
+        let stays = |run: &Run| job.policy().overlap != Overlap::Replace || run.origin.in_order;
+        let runs = job.live.iter().map(|id| &self.state.runs[id]);
+        if job.live.len() >= limit && runs.filter(|run| run.state() == RunState::Pending && stays(run)).count() >= limit
+        {
             return Err(format!("as many runs were already waiting as max_pending allows ({limit})"));
         }
         if self.live.len() >= MAX_LIVE_RUNS {

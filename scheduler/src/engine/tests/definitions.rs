@@ -71,7 +71,7 @@ fn pruning_a_group_leaves_its_neighbours_alone() {
 }
 
 #[test]
-fn a_repeated_request_starts_one_run_even_after_a_failover() {
+fn a_repeated_request_starts_one_run_even_after_a_failover_to_a_clock_that_is_ahead() {
     let mut bench =
         Bench::new("name: j\nshell: x\nparams: {day: '{{scheduled_time | shift(\"-1d\") | date(\"%F\")}}', raw: ''}");
     let manual = ManualRun {
@@ -80,6 +80,7 @@ fn a_repeated_request_starts_one_run_even_after_a_failover() {
         scheduled: None,
     };
     let first = bench.call(|engine| engine.run_job("ops", &name("j"), &manual));
+    bench.now.wall += 5 * HOUR;
     bench.fail_over(SECOND);
     assert_eq!(bench.call(|engine| engine.run_job("ops", &name("j"), &manual)), first);
     assert_eq!(bench.begun.len(), 1);

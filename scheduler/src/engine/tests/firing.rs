@@ -288,3 +288,22 @@ fn nothing_fires_while_the_store_is_nearly_full() {
     bench.pass(100);
     assert_eq!(bench.fired("j"), seconds(1..=3));
 }
+
+#[test]
+fn catching_up_is_bounded_by_max_pending_under_replace_too() {
+    let mut bench = Bench::without_agents(&format!("{EACH_SECOND}overlap: replace\nmisfire: all\nmax_pending: 3"));
+    bench.fail_over(DAY);
+    assert_eq!(total(&bench, Pending), 3);
+}
+
+#[test]
+fn a_run_that_straddles_the_correction_of_a_clock_does_not_block_its_job() {
+    let mut bench = Bench::new(&format!("{EACH_SECOND}shards: 2"));
+    bench.work = Box::new(|_, start| Some((10 + 2500 * i64::from(start.key.unwrap().shard), Outcome::Succeeded)));
+    bench.run_job("j");
+    bench.now.wall += 5 * HOUR;
+    bench.pass(100);
+    bench.now.wall -= 5 * HOUR;
+    bench.pass(10 * SECOND);
+    assert!(bench.fired("j").iter().any(|scheduled| (SECOND..10 * SECOND).contains(scheduled)));
+}

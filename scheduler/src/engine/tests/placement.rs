@@ -21,17 +21,15 @@ fn shares(bench: &Bench) -> Vec<usize> {
 
 #[test]
 fn three_equal_agents_each_get_a_third_of_short_runs() {
-    for (routing, runs) in [("least-loaded", 300), ("round-robin", 300), ("random", 3000)] {
+    for routing in ["least-loaded", "round-robin", "random"] {
         let mut bench = with_agents(
             &format!("name: j\nshell: x\nschedule: {{every: 100ms}}\nagents: {{routing: {routing}}}"),
             &[4; 3],
         );
-        bench.pass(runs as i64 * 100);
-        assert!(
-            shares(&bench).iter().all(|share| share.abs_diff(runs / 3) <= runs / 30),
-            "{routing}: {:?}",
-            shares(&bench)
-        );
+        bench.pass(30 * SECOND);
+        assert!(shares(&bench).iter().all(|share| share.abs_diff(100) <= 10), "{routing}: {:?}", shares(&bench));
+        let rotates = bench.begun.windows(4).all(|four| four[0].agent == four[3].agent);
+        assert_eq!(rotates, routing != "random");
     }
 }
 
