@@ -1,6 +1,7 @@
 """One attempt at a handler: its task, its output and its result."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -54,6 +55,7 @@ class Attempt:
         """Cancels the task, and again after `kill_grace` in case it is still cleaning up. The first cause counts."""
         if self._task and not self._stopped and self._task.cancel():
             self._stopped = (outcome, reason)
+            logging.getLogger("belfry.agent").info("stopping run %s: %s", self.start.run_id, reason)
             asyncio.get_running_loop().call_later(self.start.kill_grace.ToTimedelta().total_seconds(), self.kill)
 
     def kill(self) -> None:

@@ -8,4 +8,5 @@ mod loopback;
 mod package;
 mod patience;
 mod python;
+mod secrets;
 mod systemd;

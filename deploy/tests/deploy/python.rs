@@ -117,6 +117,24 @@ async fn the_agent_keeps_its_work_and_its_results_while_no_leader_answers() {
     assert_eq!(cluster.cli.ok(&["run", "logs", &run.id]).await.matches("settled").count(), 1);
 }
 
+#[tokio::test]
+#[ignore = "needs grpc-python"]
+async fn the_agent_stops_work_that_will_be_rerun_when_its_lease_runs_out() {
+    let (cluster, worker) = with_worker().await;
+    cluster.cli.apply("{name: work, handler: settle, params: {seconds: '600'}, on_lost: rerun, lost_after: 6s}").await;
+    let run = begin(&cluster, "work").await;
+
+    cluster.schedulers[0].kill();
+    worker.wait_for_log("no leader answered in time").await;
+    cluster.schedulers[0].restart();
+
+    wait_for("the shard starts again", async || {
+        let attempts = cluster.api.run(&run).await.shards.remove(0).attempts;
+        (attempts.len() > 1).then_some(()).ok_or(attempts)
+    })
+    .await;
+}
+
 /// The plugins at buf.build need the network, so a local one takes their place.
 #[tokio::test]
 #[ignore = "needs buf and grpc-python"]
