@@ -17,12 +17,11 @@ pub struct History {
 }
 
 impl History {
-    /// Parents are read before their children, so a success that is seen here has its child seen too.
-    pub async fn collect(&mut self, cluster: &Cluster) {
+    pub async fn collect(&mut self, cluster: &Cluster, jobs: impl IntoIterator<Item = &str>) {
         let api = cluster.leader().await.api();
-        for job in JOBS {
+        for job in jobs {
             let mut newly_ended = Vec::new();
-            for run in api.runs_of(job.name).await {
+            for run in api.runs_of(job).await {
                 match self.runs.get(&run.id).filter(|known| has_ended(known)) {
                     Some(known) if known.state != run.state => {
                         let (id, was, is) = (&run.id, known.state(), run.state());
@@ -43,9 +42,11 @@ impl History {
     pub async fn collect_until_settled(&mut self, cluster: &Cluster, until: Millis) {
         let deadline = Instant::now() + DEADLINE;
         loop {
-            self.collect(cluster).await;
-            let is_answered = |job: &str| self.runs.values().any(|run| run.job == job && is_past(run, until));
-            let is_live = |run: &Run| !has_ended(run) && !is_past(run, until);
+            // Parents come before their children, so a success that is seen has its child seen too.
+            self.collect(cluster, JOBS.iter().map(|job| job.name)).await;
+            let reaches = |run: &Run| millis(run.last_scheduled_time.or(run.scheduled_time)) > until;
+            let is_answered = |job: &str| self.runs.values().any(|run| run.job == job && reaches(run));
+            let is_live = |run: &Run| !has_ended(run) && millis(run.scheduled_time) <= until;
             if (JOBS.iter().all(|job| is_answered(job.name)) && !self.runs.values().any(is_live))
                 || Instant::now() > deadline
             {
@@ -67,8 +68,4 @@ impl History {
     pub fn to_json_lines(&self) -> String {
         self.runs.values().map(|run| serde_json::to_string(run).unwrap() + "\n").collect()
     }
-}
-
-fn is_past(run: &Run, time: Millis) -> bool {
-    millis(run.scheduled_time) > time
 }

@@ -46,18 +46,18 @@ pub async fn run(faults: usize, seed: u64, keep: bool) -> Report {
 
     let mut observer = Observer { rig: &rig, lives: Lives::default(), history: History::default() };
     let (mut caused, mut gaps) = (Vec::new(), Vec::new());
-    observer.wait_calm().await;
+    observer.pause_probe().await;
     for round in plan::rounds(faults, seed) {
-        rig.set_paused(PROBE, true).await;
         storm(&rig, &round.storm).await;
         rig.wait_healthy().await;
-        observer.history.collect(&rig.cluster).await;
+        observer.history.collect(&rig.cluster, JOBS.iter().map(|job| job.name)).await;
         rig.set_paused(PROBE, false).await;
         for fault in &round.measured {
             observer.wait_calm().await;
             gaps.push(observer.measure(fault.harm).await);
+            observer.history.collect(&rig.cluster, [PROBE]).await;
         }
-        observer.wait_calm().await;
+        observer.pause_probe().await;
         caused.extend(round.storm.into_iter().chain(round.measured));
         eprintln!("{} faults after {} s", caused.len(), began.elapsed().as_secs());
     }
@@ -110,6 +110,13 @@ impl Observer<'_> {
     async fn wait_calm(&mut self) {
         self.rig.wait_healthy().await;
         self.wait_for_probe(time::now() + 1000).await;
+    }
+
+    /// The store keeps under a minute of the probe's runs, so it fires only while they are being collected.
+    async fn pause_probe(&mut self) {
+        self.wait_calm().await;
+        self.rig.set_paused(PROBE, true).await;
+        self.history.collect(&self.rig.cluster, [PROBE]).await;
     }
 
     /// When the probe first started an occurrence of `scheduled` or later.
