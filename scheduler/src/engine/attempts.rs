@@ -1,6 +1,7 @@
 //! Attempts: starting one, and what each way of ending means for its shard.
 
 use belfry_common::{
+    job::Policy,
     limits::{self, shorten},
     name::RunId,
     time::{self, Millis},
@@ -214,8 +215,7 @@ impl Engine {
         }
 
         let wait = policy.and_then(|policy| {
-            let backoff =
-                |doublings: u32| millis(policy.backoff.saturating_mul(1 << doublings.min(31)).min(policy.max_backoff));
+            let backoff = |doublings| backoff(&policy, doublings);
             match state {
                 RunState::Failed if may_move => {
                     shard.unreachable.push(attempt.agent.clone());
@@ -290,6 +290,10 @@ impl Engine {
         self.journal.note_shard(run, late.shard);
         self.state.index_run(late.run);
     }
+}
+
+pub(super) fn backoff(policy: &Policy, doublings: u32) -> Millis {
+    millis(policy.backoff.saturating_mul(1 << doublings.min(31)).min(policy.max_backoff))
 }
 
 fn sane(time: belfry_proto::wkt::Timestamp) -> belfry_proto::wkt::Timestamp {

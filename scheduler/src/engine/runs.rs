@@ -15,6 +15,7 @@ use belfry_proto::{
 
 use super::{
     Engine, Mono, Timer, Work,
+    attempts::backoff,
     firing::{DELETED, PAUSED},
     millis,
 };
@@ -232,8 +233,7 @@ impl Engine {
                 continue;
             }
             let mut live = Live { admitted: run.state() == RunState::Running, ..Default::default() };
-            let longest_backoff =
-                self.state.jobs.get(&run.origin.job_uid).map_or(0, |job| millis(job.policy().max_backoff));
+            let policy = self.state.jobs.get(&run.origin.job_uid).map(|job| job.policy());
             for index in run.indexes() {
                 let shard = run.shard(index);
                 let state = shard.map_or(RunState::Pending, |shard| shard.state());
@@ -243,7 +243,10 @@ impl Engine {
                         live.running += 1;
                         self.roster.adopt(id, index, attempt, self.now.mono);
                     }
-                    (RunState::Pending, _) if !run.status.stopping => {
+                    (RunState::Pending, last) if !run.status.stopping => {
+                        // The last leader's clock may have been ahead, so the wait is no longer than it can have been set.
+                        let longest_backoff =
+                            policy.zip(last).map_or(0, |(policy, last)| backoff(policy, last.number - 1));
                         match shard.map_or(0, |shard| shard.not_before - self.now.wall).min(longest_backoff) {
                             ..=0 => live.ready.push_back(index),
                             wait => drop(self.timers.insert((self.now.mono + wait as Mono, Timer::Backoff(id, index)))),

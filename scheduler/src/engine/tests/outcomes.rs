@@ -233,3 +233,16 @@ fn a_retry_repeats_only_what_did_not_succeed() {
     assert_eq!((bench.run(second).state(), bench.run(second).retry_of), (Succeeded, bench.run(first).id));
     assert_eq!(bench.fired("next"), [0]);
 }
+
+#[test]
+fn a_backoff_that_was_set_under_a_clock_far_ahead_is_no_longer_for_it() {
+    let mut bench = Bench::new("name: j\nshell: x\nretries: {count: 1, backoff: 2s}");
+    bench.each_attempt_takes(0, Outcome::Failed);
+    bench.now.wall += 5 * HOUR;
+    bench.run_job("j");
+    bench.pass(100);
+    bench.now.wall -= 5 * HOUR;
+    bench.fail_over(SECOND);
+    bench.pass(2 * SECOND);
+    assert_eq!(bench.begun.len(), 2);
+}
