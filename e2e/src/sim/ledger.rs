@@ -10,6 +10,7 @@ use belfry_proto::{
     v1::{self, Overlap, RunState, Trigger},
 };
 use belfry_scheduler::store::{COMMIT_BYTES, COMMIT_DEFINITIONS, Commit};
+use bytes::Bytes;
 use prost::Message;
 
 use super::{
@@ -83,6 +84,9 @@ impl Ledger {
             breaches.push("a deposed leader wrote".into());
         }
         self.meta = meta;
+        // A new job can have a run in its first commit. An edit comes after the runs that settle the old schedule.
+        let (edited, new) = commit.definitions.iter().partition(|(key, _)| self.uids.contains_key(key));
+        breaches.extend(self.record_definitions(new, meta.clock));
         changed.runs.sort_by_key(|run| run.id);
         for run in changed.runs {
             let id = run.id;
@@ -98,13 +102,7 @@ impl Ledger {
                 );
             }
         }
-        for (key, value) in &commit.definitions {
-            breaches.extend(
-                self.record_definition(key, value.as_deref(), meta.clock)
-                    .err()
-                    .map(|breach| format!("{key}: {breach}")),
-            );
-        }
+        breaches.extend(self.record_definitions(edited, meta.clock));
         // What fired under a clock that was wrong by hours fires again at its true time.
         for progress in changed.jobs {
             self.jobs.entry(progress.job).and_modify(|job| {
@@ -168,6 +166,13 @@ impl Ledger {
             }
             _ => Ok(()),
         }
+    }
+
+    fn record_definitions(&mut self, definitions: Vec<&(String, Option<Bytes>)>, clock: Millis) -> Vec<String> {
+        let record = |(key, value): &(String, Option<Bytes>)| {
+            self.record_definition(key, value.as_deref(), clock).err().map(|breach| format!("{key}: {breach}"))
+        };
+        definitions.into_iter().filter_map(record).collect()
     }
 
     fn record_definition(&mut self, key: &str, value: Option<&[u8]>, clock: Millis) -> Result<(), String> {
