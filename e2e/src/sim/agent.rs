@@ -32,6 +32,8 @@ pub struct Slot {
 struct Process {
     key: AttemptKey,
     terms: Terms,
+    /// What the leader said, whatever the agent made of it.
+    reruns: bool,
     began: Time,
     /// When and how it ends, unless the lease ends it first.
     end: (Time, Outcome),
@@ -44,6 +46,14 @@ impl Process {
         let killed = (lease + self.terms.kill_after).max(self.began);
         if self.terms.rerun && killed < self.end.0 { (killed, Outcome::Unknown) } else { self.end }
     }
+}
+
+/// The agent with the work that has longest to go, of those that must stop it if they are cut off.
+pub fn most_exposed(world: &World) -> Option<usize> {
+    let ends =
+        |slot: &Slot| slot.processes.values().filter(|process| process.reruns).map(|process| process.end.0).max();
+    let agents = &world.lock().agents;
+    (0..AGENTS).filter_map(|index| Some((ends(&agents[index])?, index))).max().map(|(_, index)| index)
 }
 
 pub fn start(world: &World, index: usize) {
@@ -174,13 +184,20 @@ impl Agent {
 
     fn spawn(&mut self, start: &Start, now: Time) {
         let (world, key) = (&self.world, start.key.unwrap_or_default());
-        let length = if world.one_in(7) { world.millis(2000..=9000) } else { world.millis(0..=300) };
+        let length = if world.one_in(7) { world.millis(2000..=12_000) } else { world.millis(0..=300) };
         let outcome = if world.one_in(10) { Outcome::Failed } else { Outcome::Succeeded };
         world.note(|| format!("agent {} starts {} {key:?} for {length:?}", self.index, start.job));
         self.session.started(key.id, to_timestamp(world.clock(Host::Agent(self.index))), now);
         let inner = &mut *world.lock();
         let sighting = inner.witness.started(start, now, inner.ledger.knows_attempt(key));
-        let process = Process { key, terms: Terms::of(start), began: now, end: (now + length, outcome), sighting };
+        let process = Process {
+            key,
+            terms: Terms::of(start),
+            reruns: start.rerun,
+            began: now,
+            end: (now + length, outcome),
+            sighting,
+        };
         inner.agents[self.index].processes.insert(key.id, process);
     }
 

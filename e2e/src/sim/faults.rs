@@ -22,7 +22,7 @@ pub async fn inject(world: &World, until: Time) {
         }
         let length = world.millis(50..=LONGEST);
         let what = match world.pick(4) {
-            0 | 1 if world.weather.agent_faults && world.one_in(2) => strike_agent(world, length),
+            0 | 1 if world.weather.agent_faults && !world.one_in(4) => strike_agent(world, length),
             2 if world.weather.clock_faults => strike_clock(world),
             _ => strike_cluster(world, length),
         };
@@ -104,7 +104,7 @@ fn strike_cluster(world: &World, length: Duration) -> String {
 }
 
 fn strike_agent(world: &World, length: Duration) -> String {
-    let index = world.pick(AGENTS);
+    let index = agent::most_exposed(world).filter(|_| !world.one_in(4)).unwrap_or_else(|| world.pick(AGENTS));
     let host = Host::Agent(index);
     match world.pick(6) {
         0 => {
