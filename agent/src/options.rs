@@ -37,7 +37,7 @@ pub struct Options {
     /// How many attempts to make at once
     #[arg(long, env = "BELFRY_SLOTS", value_name = "N", default_value_t = SLOTS)]
     pub slots: u32,
-    /// The actions to run, with commas between [default: all, or none with --service-url]
+    /// The actions to run, with commas between [default: all, or with --service-url only its paths]
     #[arg(long, env = "BELFRY_ALLOW", value_name = "ACTIONS", value_delimiter = ',')]
     pub allow: Vec<Allow>,
     /// Keep unreported results and jobs' output here, across restarts

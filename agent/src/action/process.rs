@@ -19,13 +19,7 @@ use crate::guardian::{
 };
 
 pub(super) async fn shell(work: &Work, shell: &ShellAction, stops: Stops) -> Result<Ending, String> {
-    // An interpreter may come with options, as in "/bin/bash -eu".
-    let mut argv: Vec<_> = shell.interpreter.split_whitespace().map(String::from).collect();
-    if argv.is_empty() {
-        argv.push("/bin/sh".into());
-    } else if argv.len() > 1 && std::path::Path::new(&shell.interpreter).is_file() {
-        argv = vec![shell.interpreter.clone()];
-    }
+    let argv = vec![if shell.interpreter.is_empty() { "/bin/sh".into() } else { shell.interpreter.clone() }];
     let common = spec(work, &shell.dir, &shell.env, &shell.stdin, &shell.user)?;
     run(work, Spec { argv, script: Some(shell.command.clone()), ..common }, stops).await
 }

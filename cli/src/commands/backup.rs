@@ -26,8 +26,9 @@ const RESTORING: Patience = Patience { each: Duration::from_secs(3600), total: D
 Example:
   belfry backup belfry-$(date +%F).backup
 
-The file holds jobs, calendars, channels with their URLs, tokens' hashes and the latest runs, but not the
-archive. Only this account can read it, and it replaces an existing file only once it is whole.")]
+The file holds jobs, calendars, channels with their URLs, tokens' hashes and the
+latest runs, but not the archive. Only this account can read it, and it replaces
+an existing file only once it is whole.")]
 pub struct Backup {
     /// Where to write it
     file: PathBuf,
@@ -41,8 +42,8 @@ pub struct Backup {
 Example:
   belfry restore belfry-2027-03-01.backup --server new-cluster:7420
 
-The whole file is checked before anything changes. Runs that were going when it was made end as lost, and
-occurrences since then are recorded as missed.")]
+The whole file is checked before anything changes. Runs that were going when it was
+made end as lost, and occurrences since then are recorded as missed.")]
 pub struct Restore {
     /// What `belfry backup` wrote
     file: PathBuf,

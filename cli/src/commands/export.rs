@@ -66,17 +66,5 @@ pub fn is_hidden(channel: &Channel) -> bool {
 
 /// The job as its author would write it. Saying `paused: false` would make a later apply undo an operator's pause.
 pub fn definition(job: Job) -> Job {
-    Job {
-        paused: job.paused.filter(|&paused| paused),
-        uid: String::new(),
-        etag: String::new(),
-        creator: String::new(),
-        create_time: None,
-        updater: String::new(),
-        update_time: None,
-        next_run_time: None,
-        last_run: None,
-        status: None,
-        ..job
-    }
+    Job { paused: job.paused.filter(|&paused| paused), ..belfry_common::job::without_output(job) }
 }

@@ -22,4 +22,4 @@ pub use invalid::{Invalid, nearest};
 pub(crate) use invalid::{did_you_mean, quoted};
 pub use params::check_overrides;
 pub use policy::Policy;
-pub use validate::{ValidJob, validate};
+pub use validate::{ValidJob, validate, without_output};

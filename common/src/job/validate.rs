@@ -33,7 +33,8 @@ pub fn validate(job: v1::Job) -> Result<ValidJob, Invalid> {
     Ok(ValidJob { name, job, schedule, warnings })
 }
 
-fn without_output(job: v1::Job) -> v1::Job {
+/// The job without its etag and the fields that only a scheduler fills in.
+pub fn without_output(job: v1::Job) -> v1::Job {
     v1::Job {
         uid: String::new(),
         etag: String::new(),
