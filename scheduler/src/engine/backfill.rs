@@ -7,9 +7,16 @@ use belfry_proto::{
 };
 
 use super::{Engine, runs::NewRun};
-use crate::{refusal::Refusal, state::Uid};
+use crate::{
+    refusal::Refusal,
+    state::{Run, Uid},
+};
 
 const MAX_OCCURRENCES: u64 = 1_000_000;
+
+fn is_of(run: &Run, backfill: &Backfill) -> bool {
+    run.origin.trigger() == Trigger::Backfill && run.origin.link == backfill.id
+}
 
 impl Engine {
     /// The backfill that [`Engine::backfill`] would start.
@@ -69,7 +76,7 @@ impl Engine {
         let job = self.job(name)?;
         let none = || Refusal::Precondition(format!("job {} has had no backfill", name.short()));
         let (uid, backfill) = (job.uid(), Backfill { ended: true, ..job.backfill().ok_or_else(none)?.clone() });
-        if let Some(&id) = job.live.iter().find(|id| self.state.runs[id].origin.trigger() == Trigger::Backfill) {
+        if let Some(&id) = job.live.iter().find(|id| is_of(&self.state.runs[id], &backfill)) {
             self.stop(id, format!("its backfill was cancelled by {actor}"));
         }
         self.store_backfill(uid, backfill.clone());
@@ -79,8 +86,7 @@ impl Engine {
     /// Call when the run `id` has ended.
     pub(super) fn continue_backfill(&mut self, uid: Uid, id: u64) {
         let run = &self.state.runs[&id];
-        let its_own =
-            |backfill: &&Backfill| run.origin.trigger() == Trigger::Backfill && run.origin.link == backfill.id;
+        let its_own = |backfill: &&Backfill| is_of(run, backfill);
         let Some(mut backfill) = self.state.jobs.get(&uid).and_then(|job| job.backfill()).filter(its_own).cloned()
         else {
             return;
@@ -88,12 +94,15 @@ impl Engine {
         backfill.done += 1;
         backfill.unsuccessful += u64::from(run.state() != RunState::Succeeded);
         // An occurrence that has just come due goes first.
-        self.fire(uid, false);
+        if !backfill.ended {
+            self.fire(uid, false);
+        }
         self.step_backfill(uid, backfill);
     }
 
     fn step_backfill(&mut self, uid: Uid, mut backfill: Backfill) {
-        let schedule = self.state.jobs[&uid].definition.schedule.as_ref().filter(|_| !backfill.ended);
+        let goes_on = !backfill.ended && backfill.done < backfill.total;
+        let schedule = self.state.jobs[&uid].definition.schedule.as_ref().filter(|_| goes_on);
         match schedule.and_then(|schedule| schedule.next_after(backfill.position)).filter(|&next| next <= backfill.to) {
             Some(next) => {
                 backfill.position = next;

@@ -15,7 +15,7 @@ const STALL: Mono = 1500;
 const SETTLE: Mono = 3000;
 const LARGE_STEP: Millis = 2000;
 /// A position further ahead than this was reached under a wrong clock.
-const WRONG_CLOCK: Millis = 3 * 3_600_000;
+pub(super) const WRONG_CLOCK: Millis = 3 * 3_600_000;
 /// How long a clock step stays among the warnings.
 const STEP_SHOWN: Mono = 3_600_000;
 
@@ -84,7 +84,10 @@ impl Engine {
         let Some(job) = self.state.jobs.get_mut(&uid) else { return };
         let progress = &mut job.progress;
         for time in [&mut progress.position, &mut progress.last_end, &mut progress.last_success] {
-            *time = self.now.wall.min(*time);
+            // One that is only a little ahead is right, and lowering it would repeat occurrences.
+            if *time > self.now.wall + WRONG_CLOCK {
+                *time = self.now.wall;
+            }
         }
         (progress.busy_from, progress.busy_until) = (0, 0);
         for trouble in progress.extras.iter_mut().flat_map(|extras| &mut extras.troubles) {

@@ -56,10 +56,10 @@ impl Engine {
                 Verdict::Pass { state, until, reason } => self.pass_over(uid, until, state, reason),
                 Verdict::Run { in_order } => {
                     self.move_position(uid, next.scheduled);
-                    self.create_run(
-                        uid,
-                        NewRun { in_order, due: Some(next.due), ..NewRun::new(Trigger::Schedule, next.scheduled) },
-                    );
+                    let mut new =
+                        NewRun { in_order, due: Some(next.due), ..NewRun::new(Trigger::Schedule, next.scheduled) };
+                    new.origin.not_before = if next.due > self.now.wall { next.due } else { 0 };
+                    self.create_run(uid, new);
                 }
             }
         }
@@ -144,12 +144,16 @@ impl Engine {
     /// A scheduled run that is shorter than its period would overlap nothing had it started on time. So it makes the
     /// next occurrence wait, and never skip: that is how a job catches up after a failover.
     pub(super) fn occupancy(&self, job: &Job, run: &Run) -> (Millis, Millis) {
-        if run.origin.trigger() != Trigger::Schedule || self.live.get(&run.id).is_some_and(|live| live.lacked_agent) {
+        let waited = run.origin.not_before != 0 || self.live.get(&run.id).is_some_and(|live| live.lacked_agent);
+        if run.origin.trigger() != Trigger::Schedule || waited {
             return (run.origin.created, 0);
         }
-        let following = job.definition.schedule.as_ref().and_then(|schedule| schedule.next_after(run.origin.scheduled));
+        let gap = job.definition.schedule.as_ref().and_then(|schedule| {
+            let due = |scheduled| schedule.due(job.name().as_str(), scheduled);
+            Some(due(schedule.next_after(run.origin.scheduled)?) - due(run.origin.scheduled))
+        });
         let began = if run.status.start == 0 { run.origin.created } else { run.status.start };
-        (began, following.map_or(0, |following| following - run.origin.scheduled))
+        (began, gap.map_or(0, |gap| gap.max(0)))
     }
 
     /// Records the next occurrence, and those after it that were due by `until`, as not run.

@@ -129,6 +129,10 @@ impl Engine {
             }
             if let Some(extras) = &mut job.progress.extras {
                 extras.succeeded_parents.retain(|parent| spec.after.contains(parent));
+                // A backfill would go on making runs in spite of the pause, or of the new schedule for the past.
+                if let Some(backfill) = &mut extras.backfill {
+                    backfill.ended |= spec.schedule != old.schedule || (paused && !was_paused);
+                }
             }
         }
         self.touch_job(uid);

@@ -122,6 +122,7 @@ impl Engine {
             creator: actor.into(),
             only_shards,
             link: old.id,
+            not_before: 0,
             root,
             ..old.origin.clone()
         };

@@ -135,6 +135,9 @@ enum Work {
     Recall(AgentKey, u64),
     /// Give up an attempt, for this reason.
     Lose(AgentKey, u64, String),
+    /// Stop a run, for this reason.
+    Stop(u64, String),
+    StoreAgent(AgentKey),
     Handoff(u64),
     Rewind(Uid),
     ClockCorrected,
@@ -264,6 +267,8 @@ impl Engine {
                 Some(Work::Finished(agent, finished)) => self.attempt_finished(agent, finished),
                 Some(Work::Recall(agent, attempt)) => self.recall(agent, attempt),
                 Some(Work::Lose(agent, attempt, why)) => self.lose(agent, attempt, why),
+                Some(Work::Stop(run, why)) => self.stop(run, why),
+                Some(Work::StoreAgent(agent)) => self.store_agent(agent),
                 Some(Work::Handoff(run)) => self.hand_off(run),
                 Some(Work::Rewind(job)) => self.rewind(job),
                 Some(Work::ClockCorrected) => self.finish_clock_correction(),

@@ -16,6 +16,7 @@ use belfry_proto::{
 use super::{
     Engine, Mono, Timer, Work,
     attempts::backoff,
+    clock::WRONG_CLOCK,
     firing::{DELETED, PAUSED},
     millis,
 };
@@ -124,9 +125,7 @@ impl Engine {
         self.state.insert_run(run);
         self.state.reschedule(uid);
         self.unplaced.push(id);
-        for old in replaced {
-            self.stop(old, format!("replaced by run {}", RunId(id)));
-        }
+        self.work.extend(replaced.into_iter().map(|old| Work::Stop(old, format!("replaced by run {}", RunId(id)))));
         if overlap == Overlap::Allow && !in_order {
             self.admit(id);
         } else {
@@ -147,7 +146,16 @@ impl Engine {
         }
     }
 
+    /// When a run that was created ahead of its jitter is due, unless it is by now.
+    pub(super) fn early_until(&self, run: &Run) -> Option<Millis> {
+        let trusted = run.origin.created <= self.now.wall + WRONG_CLOCK;
+        Some(run.origin.not_before).filter(|&due| trusted && due > self.now.wall)
+    }
+
     fn admit(&mut self, id: u64) {
+        if self.state.runs.get(&id).is_some_and(|run| self.early_until(run).is_some()) {
+            return;
+        }
         if let Some(live) = self.live.get_mut(&id).filter(|live| !live.admitted) {
             live.admitted = true;
             self.enqueue(id);

@@ -58,7 +58,7 @@ impl Engine {
         agent.link = None;
         self.effects.events.push(Event::AgentLeft { name: agent.name.clone() });
         self.lines.forget_members();
-        self.store_agent(key);
+        self.work.push_back(Work::StoreAgent(key));
     }
 
     fn greet(&mut self, link: Link, caller: &Caller, mut hello: Hello) -> Result<(), Refusal> {
@@ -196,7 +196,7 @@ impl Engine {
 
     pub(super) fn forget_departed_agents(&mut self) {
         if !self.is_settling() {
-            take(&mut self.roster.expected).into_iter().take(1000).for_each(|key| self.store_agent(key));
+            self.work.extend(self.roster.expected.drain().map(Work::StoreAgent));
         }
         let is_gone = |agent: &Agent| {
             let left = || self.state.agents.get(&agent.name).map_or(0, |record| record.left);
@@ -212,7 +212,7 @@ impl Engine {
         }
     }
 
-    fn store_agent(&mut self, key: AgentKey) {
+    pub(super) fn store_agent(&mut self, key: AgentKey) {
         let Some(agent) = self.roster.agents.get(&key) else { return };
         let stored = self.state.agents.get(&agent.name);
         let left = match stored {

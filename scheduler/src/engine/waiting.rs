@@ -22,6 +22,11 @@ impl Engine {
 
     /// Ends a run that has waited past its deadline, or sets the timer for its next look.
     pub(super) fn review_waiting(&mut self, id: u64) {
+        if let Some(due) =
+            self.state.runs.get(&id).and_then(|run| self.early_until(run).filter(|_| !run.status.stopping))
+        {
+            return self.set_timer(id, Some(self.mono_at(due)));
+        }
         let (now, settled_at) = (self.now, self.settled_at());
         let (Some(run), Some(live)) = (self.state.runs.get(&id), self.live.get_mut(&id)) else { return };
         let Some(job) = self.state.jobs.get(&run.origin.job_uid).filter(|_| !run.status.stopping) else { return };
@@ -34,7 +39,7 @@ impl Engine {
         let lacking_at = idle_since.filter(|_| pending && !live.lacked_agent).map(|since| settled_at.max(since + 100));
         live.lacked_agent |= lacking_at.is_some_and(|at| at <= now.mono);
         let deadline = match idle_since {
-            _ if pending => Some(self.mono_at(run.origin.created + millis(patience) + 1)),
+            _ if pending => Some(self.mono_at(run.origin.created.max(run.origin.not_before) + millis(patience) + 1)),
             since => since.map(|since| since.max(settled_at) + millis(patience) as Mono),
         };
         if deadline.is_some_and(|deadline| deadline <= now.mono) {
@@ -68,6 +73,9 @@ impl Engine {
         let (Some(live), Some(job)) = (self.live.get(&run.id), self.state.jobs.get(&run.origin.job_uid)) else {
             return String::new();
         };
+        if let Some(due) = self.early_until(run) {
+            return format!("waiting for its jitter, until {}", belfry_common::time::rfc3339(due));
+        }
         if !live.admitted {
             let in_order = |id: &&u64| job.policy().overlap != Overlap::Allow || self.state.runs[id].origin.in_order;
             let ahead = job.live.iter().find(in_order).copied().unwrap_or_default();

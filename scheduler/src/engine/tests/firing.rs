@@ -307,3 +307,50 @@ fn a_run_that_straddles_the_correction_of_a_clock_does_not_block_its_job() {
     bench.pass(10 * SECOND);
     assert!(bench.fired("j").iter().any(|scheduled| (SECOND..10 * SECOND).contains(scheduled)));
 }
+
+#[test]
+fn an_edit_starts_no_run_before_its_jitter_has_passed() {
+    let started = |edit: &str| {
+        let job = "name: j\nschedule: {every: 1h, jitter: 50m, calendar: c}\nshell: x\nstart_deadline: 5s";
+        let mut bench = Bench::new(&format!("{job}\n---\nkind: Calendar\nname: c"));
+        bench.fail_over(HOUR + 1);
+        bench.apply(edit).unwrap();
+        bench.fail_over(10);
+        bench.pass(50 * MINUTE);
+        bench.begun.iter().map(|begun| (begun.scheduled(), begun.at - T0)).collect::<Vec<_>>()
+    };
+    let untouched = started("");
+    assert!(untouched.len() == 1 && untouched[0].1 > HOUR + MINUTE);
+    assert_eq!(started("kind: Calendar\nname: c\nexclude: [2030-01-01]"), untouched);
+    assert_eq!(started("name: j\nschedule: 0 9 * * *\nshell: x"), untouched);
+}
+
+#[test]
+fn an_overlap_that_jitter_causes_is_a_skip() {
+    let mut bench = Bench::new("name: j\nschedule: {every: 3s, jitter: 3s}\nshell: x\nmisfire: {threshold: 500ms}");
+    bench.each_attempt_takes(2700, Outcome::Succeeded);
+    bench.pass(2 * MINUTE);
+    assert!(total(&bench, Skipped) > 0 && total(&bench, Missed) == 0, "{:?}", bench.answers("j"));
+}
+
+#[test]
+fn a_pause_or_a_new_schedule_ends_a_backfill() {
+    for edit in ["schedule: {every: 1h}\npaused: true", "schedule: {every: 1m}"] {
+        let mut bench = Bench::new("name: j\nschedule: {every: 1h}\nshell: x");
+        bench.call(|engine| engine.backfill("ops", &name("j"), T0 - DAY, T0, "")).unwrap();
+        bench.apply(&format!("name: j\nshell: x\n{edit}")).unwrap();
+        bench.pass(SECOND);
+        assert_eq!(bench.fired("j"), [-DAY]);
+        assert!(bench.job("j").status.unwrap().backfill.unwrap().ended);
+    }
+}
+
+#[test]
+fn a_restore_catches_nothing_up_even_for_a_job_that_was_backfilling() {
+    let mut bench = Bench::new(&format!("{EACH_SECOND}overlap: allow"));
+    bench.call(|engine| engine.backfill("ops", &name("j"), T0 - MINUTE, T0, "")).unwrap();
+    let later = crate::engine::Now { wall: T0 + 5 * SECOND, mono: 0 };
+    let (state, _) = crate::engine::Engine::close_gap(bench.check_copies(), T0, bench.config.clone(), later);
+    let answers: Vec<_> = state.runs.values().map(|run| (run.state(), run.status.more + 1)).collect();
+    assert_eq!(answers, [(Lost, 1), (Missed, 5)]);
+}

@@ -107,3 +107,18 @@ fn a_leader_that_finds_an_unfinished_restore_fires_nothing_and_takes_only_anothe
     assert!(bench.apply("name: k\nshell: x").is_err());
     assert_eq!(bench.engine.check_restore(false), Ok(()));
 }
+
+#[test]
+fn many_agents_that_leave_at_once_do_not_overflow_a_batch() {
+    let mut bench = Bench::without_agents("");
+    let groups = (0..100).map(|n| format!("{n:结>100}")).collect();
+    let caller = crate::access::Caller::new(belfry_proto::v1::Token { groups, ..Default::default() }, [0; 32]);
+    for name in (0..60).map(|n| format!("a{n}")) {
+        bench.add_agent(hello(&name, 1));
+        bench.agents.get_mut(&name).unwrap().caller = caller.clone();
+        bench.connect(&name);
+    }
+    bench.lose_leader(SECOND);
+    bench.pass(5 * SECOND);
+    assert_eq!(bench.engine.state().agents.values().filter(|agent| agent.left != 0).count(), 60);
+}
