@@ -1,5 +1,5 @@
 # In place of @Scheduled(cron = "0 30 2 * * 1-5", zone = "Asia/Shanghai")
-name: settle
+name: settle-orders
 group: billing
 schedule: {cron: "0 30 2 * * 1-5", dialect: spring, zone: Asia/Shanghai}
 agents: {service: billing}

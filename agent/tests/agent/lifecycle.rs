@@ -154,7 +154,7 @@ async fn a_wrong_flag_is_named_and_nothing_starts() {
         (["--allow", "http-path"], "needs --service-url"),
         (["--label", "zone"], "KEY=VALUE"),
         (["--secrets-dir", "missing"], "cannot read --secrets-dir missing"),
-        (["--max-output", "1 lot"], "is not a size"),
+        (["--max-output", "1 lot"], "such as 64KiB"),
     ] {
         let leader = Leader::start().await;
         let mut agent = Agent::start(&leader.address, &flags);

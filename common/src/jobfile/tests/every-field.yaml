@@ -20,7 +20,8 @@ webhook:
   url: https://chat.example.com/hook
   headers:
     X-Key: "1234"
-  format: slack
+  format: dingtalk
+  secret: SECa1b2
 ---
 name: settle
 group: billing

@@ -93,7 +93,7 @@ async fn a_sidecar_drains_before_its_service_stops(kubectl: &Kubectl, node: &mut
     assert!(!service.requests(text(&probe["path"])).is_empty());
 
     node.belfry(&["apply", "-f", &repository("examples/spring/jobs.yaml")], "").await.expect_code(0);
-    let start = ["job", "run", "billing/settle", "--scheduled-time", "2026-03-02T02:30:00+08:00"];
+    let start = ["job", "run", "billing/settle-orders", "--scheduled-time", "2026-03-02T02:30:00+08:00"];
     let run = node.belfry(&start, "").await.expect_code(0).stdout;
     service.wait_for("/internal/settle", 4).await;
     sidecars.iter().for_each(Process::term);
