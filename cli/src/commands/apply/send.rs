@@ -37,6 +37,8 @@ pub async fn apply(
     let mut results = validate(api, &items, prune, &mut line).await?;
     if !dry_run {
         results.clear();
+        // A new line of its own, so that the start of the changes shows however quickly the check went.
+        line = Progress::default();
         for slice in plan::split(&items, Size::SLICE) {
             let so_far = format!("{} of {}", results.len(), items.len());
             line.show(format!("Applied {so_far}"));
