@@ -10,6 +10,8 @@ use crate::limits::shorten;
 /// Wall time, in milliseconds since the Unix epoch.
 pub type Millis = i64;
 
+pub const HOUR: Millis = 3_600_000;
+
 /// The longest duration that anything takes: a hundred years. Sums of such durations and times cannot overflow.
 pub const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 86_400);
 

@@ -154,7 +154,7 @@ impl Api {
     pub async fn wait_for_end(&self, id: &str, state: RunState) -> Run {
         let run = wait_for(&format!("run {id} ends"), async || {
             let run = self.run(id).await;
-            if has_ended(&run) { Ok(run) } else { Err(Box::new(run)) }
+            if run.has_ended() { Ok(run) } else { Err(Box::new(run)) }
         })
         .await;
         assert_eq!(run.state(), state, "{run:#?}");
@@ -168,10 +168,6 @@ fn is_refusal(status: &Status) -> bool {
         status.code(),
         Code::Unavailable | Code::Unknown | Code::Cancelled | Code::DeadlineExceeded | Code::Internal
     )
-}
-
-pub fn has_ended(run: &Run) -> bool {
-    !matches!(run.state(), RunState::Pending | RunState::Running)
 }
 
 /// A message's time, which must be set, in milliseconds since 1970.

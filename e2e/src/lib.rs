@@ -12,6 +12,7 @@
 //! Whatever goes wrong here panics, with a message that is meant for the reader of a failed test.
 
 mod api;
+pub mod bench;
 mod cli;
 mod cluster;
 mod etcd;
@@ -27,7 +28,7 @@ pub mod sim;
 mod wait;
 mod witness;
 
-pub use api::{Api, Bearer, Link, has_ended, millis};
+pub use api::{Api, Bearer, Link, millis};
 pub use cli::Cli;
 pub use cluster::Cluster;
 pub use etcd::Etcd;

@@ -102,9 +102,12 @@ pub(crate) async fn http_get(url: &str) -> Result<String, String> {
 
 /// A client for plain HTTP on loopback. It uses no proxy, follows no redirect and keeps no connection.
 pub fn http_client() -> reqwest::Client {
+    http_client_builder().pool_max_idle_per_host(0).build().unwrap()
+}
+
+pub(crate) fn http_client_builder() -> reqwest::ClientBuilder {
     let tls = rustls::ClientConfig::builder_with_provider(belfry_common::tls::provider());
     let tls = tls.with_safe_default_protocol_versions().unwrap();
     let tls = tls.with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth();
-    let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().pool_max_idle_per_host(0);
-    client.redirect(reqwest::redirect::Policy::none()).build().unwrap()
+    reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().redirect(reqwest::redirect::Policy::none())
 }

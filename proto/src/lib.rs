@@ -1,5 +1,7 @@
 //! Belfry's messages and services, generated from the `.proto` files beside this crate.
 
+mod runs;
+
 #[allow(clippy::all, rustdoc::all)]
 mod belfry {
     pub mod v1 {

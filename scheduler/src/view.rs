@@ -12,7 +12,7 @@ use belfry_proto::{
 
 use crate::{
     engine::{Agent, Engine},
-    state::{Job, Run, is_final},
+    state::{Job, Run},
 };
 
 const RECENT_STATES: usize = 20;
@@ -153,7 +153,7 @@ fn shards(run: &Run, waiting: impl Fn(Option<&store::Shard>) -> String) -> Vec<v
         let shard = run.shard(index);
         let attempts = shard.map_or(&[][..], |shard| &shard.attempts);
         let (state, reason) = match shard.map_or(RunState::Pending, |shard| shard.state()) {
-            state if is_final(state) => (state, attempts.last().map(|last| last.reason.clone()).unwrap_or_default()),
+            state if state.is_final() => (state, attempts.last().map(|last| last.reason.clone()).unwrap_or_default()),
             // A shard that was still waiting ended with its run.
             _ if run.has_ended() => (run.state(), run.status.reason.clone()),
             RunState::Running => (RunState::Running, String::new()),

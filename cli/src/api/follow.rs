@@ -9,7 +9,7 @@ use tonic::{Code, Response, Status, Streaming};
 use super::{Api, Link, is_passing};
 use crate::{
     failure::{Failure, Outcome},
-    output::{self, words::has_ended},
+    output,
 };
 
 /// Running work outlives the schedulers, so a wait for it outlasts a restart of them all.
@@ -87,12 +87,12 @@ impl Api {
     pub async fn wait_for_run(&self, mut run: Run, mut seen: impl FnMut(&Run)) -> Outcome<Run> {
         let request = WatchRunsRequest { name: run.id.clone(), ..Default::default() };
         let mut outage = Outage::default();
-        while !has_ended(&run) {
+        while !run.has_ended() {
             let watched: Outcome = async {
                 let mut stream = self.call(async |link| link.runs().watch_runs(request.clone()).await).await?;
                 while let Ok(message) = timeout(QUIET, self.next(&mut stream)).await {
                     run = message?.ok_or_else(|| Status::unavailable("the scheduler ended the watch"))?;
-                    if has_ended(&run) {
+                    if run.has_ended() {
                         break;
                     }
                     outage.end();

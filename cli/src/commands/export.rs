@@ -61,7 +61,7 @@ pub fn print(definitions: &Definitions, format: FileFormat) -> Outcome {
 
 /// Whether the scheduler kept the channel's credentials from this caller.
 pub fn is_hidden(channel: &Channel) -> bool {
-    matches!(&channel.target, Some(Target::Webhook(webhook)) if webhook.url == "(hidden)")
+    matches!(&channel.target, Some(Target::Webhook(webhook)) if webhook.url == belfry_common::job::HIDDEN)
 }
 
 /// The job as its author would write it. Saying `paused: false` would make a later apply undo an operator's pause.

@@ -43,13 +43,9 @@ pub fn state(state: RunState) -> Cell {
     Cell::styled(state_style(state), state_name(state))
 }
 
-pub fn has_ended(run: &Run) -> bool {
-    !matches!(run.state(), RunState::Pending | RunState::Running)
-}
-
 /// A run's state, with how many occurrences it stands for.
 pub fn run_state(run: &Run) -> Cell {
-    let name = if run.stopping && !has_ended(run) { "stopping".into() } else { state_name(run.state()) };
+    let name = if run.stopping && !run.has_ended() { "stopping".into() } else { state_name(run.state()) };
     let text = if run.count > 1 { format!("{name} ×{}", run.count) } else { name };
     Cell::styled(state_style(run.state()), text)
 }

@@ -23,3 +23,6 @@ pub(crate) use invalid::{did_you_mean, quoted};
 pub use params::check_overrides;
 pub use policy::Policy;
 pub use validate::{ValidJob, validate, without_output};
+
+/// What the API shows in place of a channel's secret, to a caller who may not see it.
+pub const HIDDEN: &str = "(hidden)";

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use tokio::time::{Duration, Instant, sleep};
 
 use super::jobs::JOBS;
-use crate::{Cluster, DEADLINE, has_ended, millis};
+use crate::{Cluster, DEADLINE, millis};
 
 #[derive(Default)]
 pub struct History {
@@ -22,13 +22,13 @@ impl History {
         for job in jobs {
             let mut newly_ended = Vec::new();
             for run in api.runs_of(job).await {
-                match self.runs.get(&run.id).filter(|known| has_ended(known)) {
+                match self.runs.get(&run.id).filter(|known| known.has_ended()) {
                     Some(known) if known.state != run.state => {
                         let (id, was, is) = (&run.id, known.state(), run.state());
                         self.rewritten.push(format!("run {id} of {} had ended as {was:?}, and is now {is:?}", run.job));
                     }
                     Some(_) if !run.agents.is_empty() => {}
-                    None if has_ended(&run) && !run.agents.is_empty() => newly_ended.push(run.id),
+                    None if run.has_ended() && !run.agents.is_empty() => newly_ended.push(run.id),
                     // A live run, or a stretch of skips, which may have grown.
                     _ => drop(self.runs.insert(run.id.clone(), run)),
                 }
@@ -46,7 +46,7 @@ impl History {
             self.collect(cluster, JOBS.iter().map(|job| job.name)).await;
             let reaches = |run: &Run| millis(run.last_scheduled_time.or(run.scheduled_time)) > until;
             let is_answered = |job: &str| self.runs.values().any(|run| run.job == job && reaches(run));
-            let is_live = |run: &Run| !has_ended(run) && millis(run.scheduled_time) <= until;
+            let is_live = |run: &Run| !run.has_ended() && millis(run.scheduled_time) <= until;
             if (JOBS.iter().all(|job| is_answered(job.name)) && !self.runs.values().any(is_live))
                 || Instant::now() > deadline
             {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use belfry_common::time;
-use belfry_e2e::{Cluster, Process, Reply, Service, assert_each_once, has_ended, wait_until};
-use belfry_proto::v1::{AgentState, RunState};
+use belfry_e2e::{Cluster, Process, Reply, Service, assert_each_once, wait_until};
+use belfry_proto::v1::{AgentState, Run, RunState};
 
 async fn sidecar(cluster: &Cluster, name: &str, service: &Service, flags: &[&str]) -> Process {
     cluster.start_agent(name, &[&["--service", "billing", "--service-url", &service.url()], flags].concat()).await
@@ -144,7 +144,7 @@ async fn rolling_three_agents_and_their_services_fails_no_run_and_cuts_none_shor
     let mut calls = Vec::new();
     for job in ["call", "script", "long"] {
         cluster.cli.ok(&["job", "pause", job]).await;
-        wait_until("its runs end", async || cluster.api.runs_of(job).await.iter().all(has_ended)).await;
+        wait_until("its runs end", async || cluster.api.runs_of(job).await.iter().all(Run::has_ended)).await;
         for run in cluster.api.runs_of(job).await.iter().filter(|run| run.reason != "the job was paused") {
             assert_eq!(run.state(), RunState::Succeeded, "{run:#?}");
             calls.extend((0..3).filter(|_| job == "call").map(|shard| format!("{} {shard}", run.id)));

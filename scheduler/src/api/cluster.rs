@@ -1,6 +1,6 @@
 //! `ClusterService`.
 
-use belfry_common::time;
+use belfry_common::time::{self, HOUR};
 use belfry_proto::v1::{self, Role, cluster_service_server::ClusterService};
 use tonic::{Request, Response};
 
@@ -13,8 +13,6 @@ use crate::{
     state::in_group,
     view,
 };
-
-const HOUR: i64 = 3_600_000;
 
 #[tonic::async_trait]
 impl ClusterService for Api {
@@ -96,16 +94,8 @@ fn status(engine: &Engine, caller: &Caller, history: Option<&History>) -> v1::Cl
     let this_hour = engine.now().wall / HOUR;
     let activity = (this_hour - 23..=this_hour).map(|hour| {
         let records = state.activity.range((hour, String::new())..(hour + 1, String::new()));
-        let mut sum = v1::RunTotals::default();
-        for totals in records.filter(|(_, record)| caller.sees(&record.group)).filter_map(|(_, record)| record.totals) {
-            sum.succeeded += totals.succeeded;
-            sum.failed += totals.failed;
-            sum.timed_out += totals.timed_out;
-            sum.cancelled += totals.cancelled;
-            sum.lost += totals.lost;
-            sum.skipped += totals.skipped;
-            sum.missed += totals.missed;
-        }
+        let visible = records.filter(|(_, record)| caller.sees(&record.group));
+        let sum = visible.filter_map(|(_, record)| record.totals).sum();
         v1::Activity { start_time: Some(time::to_timestamp(hour * HOUR)), totals: Some(sum) }
     });
     let mut warnings = engine.warnings(groups);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use belfry_common::{job, name::JobName};
+use belfry_common::{job::{self, HIDDEN}, name::JobName};
 use belfry_proto::{
     v1::{self, JobCondition, Role, RunState, channel::Target, job_service_server::JobService},
     wkt::Empty,
@@ -17,8 +17,6 @@ use crate::{
     state::Job,
     view,
 };
-
-const HIDDEN: &str = "(hidden)";
 
 #[tonic::async_trait]
 impl JobService for Api {

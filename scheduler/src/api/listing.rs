@@ -96,10 +96,8 @@ fn look(engine: &Engine, filter: &RunFilter, before: u64, size: usize) -> Stored
         None => fill(engine, filter, state.runs.range(..before).rev().map(|(_, run)| &**run), size),
     };
     let has_lost_runs = |job: &Job| {
-        let v1::RunTotals { succeeded, failed, timed_out, cancelled, lost, skipped, missed } =
-            job.progress.totals.unwrap_or_default();
         let kept: u64 = job.history.iter().map(|id| state.runs[id].status.more + 1).sum();
-        kept < succeeded + failed + timed_out + cancelled + lost + skipped + missed
+        kept < job.progress.totals.unwrap_or_default().all()
     };
     Stored {
         listing,

@@ -11,7 +11,7 @@ use crate::{
     engine::Engine,
     node::RunFilter,
     refusal::Refusal,
-    state::{Run, is_final},
+    state::Run,
     view,
 };
 
@@ -85,7 +85,7 @@ impl RunService for Api {
                 Some(run) => Ok(run),
                 None => changes.recv().await.ok_or_else(watch_ended),
             };
-            let over = id.is_some() && run.as_ref().is_ok_and(|run| is_final(run.state()));
+            let over = id.is_some() && run.as_ref().is_ok_and(|run| run.has_ended());
             Some((run, (!over).then_some((None, changes))))
         });
         Ok(Response::new(self.guard(&caller, runs)))

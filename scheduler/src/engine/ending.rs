@@ -3,7 +3,7 @@
 use belfry_common::{limits::shorten, time::Millis};
 use belfry_proto::{
     store::Shard,
-    v1::{AlertEvent, Overlap, RunState, RunTotals, Trigger},
+    v1::{AlertEvent, Overlap, RunState, Trigger},
 };
 
 use super::{
@@ -128,7 +128,7 @@ impl Engine {
         let (uid, state) = (run.origin.job_uid, run.state());
         self.effects.events.push(Event::RunEnded { run: id, state, count });
         if let Some(job) = self.state.jobs.get_mut(&uid) {
-            add(job.progress.totals.get_or_insert_default(), state, count);
+            job.progress.totals.get_or_insert_default().count(state, count);
         }
         let event = match state {
             RunState::Failed => Some(AlertEvent::Failed),
@@ -146,19 +146,6 @@ impl Engine {
         self.file_run(id, count);
         self.touch_job(uid);
     }
-}
-
-pub(super) fn add(totals: &mut RunTotals, state: RunState, count: u64) {
-    *match state {
-        RunState::Succeeded => &mut totals.succeeded,
-        RunState::Failed => &mut totals.failed,
-        RunState::TimedOut => &mut totals.timed_out,
-        RunState::Cancelled => &mut totals.cancelled,
-        RunState::Lost => &mut totals.lost,
-        RunState::Skipped => &mut totals.skipped,
-        RunState::Missed => &mut totals.missed,
-        RunState::Unspecified | RunState::Pending | RunState::Running => return,
-    } += count;
 }
 
 /// Why a run did not succeed, by the example of one shard.

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use belfry_common::{limits::shorten, name::JobName, time};
+use belfry_common::{limits::shorten, name::JobName, time::{self, HOUR}};
 use belfry_proto::{store, v1};
 use rustc_hash::FxHashMap;
 
-use super::{Engine, ending::add};
+use super::Engine;
 use crate::state::{Run, State, Uid};
 
 /// Ended runs in the whole store.
@@ -16,7 +16,6 @@ const RUNS_PER_JOB: (usize, usize) = (2, 500);
 const CHANGES_PER_JOB: usize = 50;
 const REQUESTS: usize = 20_000;
 const REQUEST_KEPT: i64 = HOUR;
-pub(super) const HOUR: i64 = 3_600_000;
 /// Records of one kind that go in one step.
 const AT_ONCE: usize = 5000;
 
@@ -54,7 +53,7 @@ impl Engine {
             self.history.activity = Some(stored.unwrap_or(store::Activity { group, hour, totals: None }));
         }
         if let Some(activity) = &mut self.history.activity {
-            add(activity.totals.get_or_insert_default(), state, count);
+            activity.totals.get_or_insert_default().count(state, count);
         }
         self.history.grown.push(uid);
     }

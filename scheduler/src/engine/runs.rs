@@ -20,7 +20,7 @@ use super::{
     firing::{DELETED, PAUSED},
     millis,
 };
-use crate::state::{Job, Run, Uid, is_final};
+use crate::state::{Job, Run, Uid};
 
 /// Runs that have not ended, in the whole cluster.
 const MAX_LIVE_RUNS: usize = 500_000;
@@ -245,7 +245,7 @@ impl Engine {
             for index in run.indexes() {
                 let shard = run.shard(index);
                 let state = shard.map_or(RunState::Pending, |shard| shard.state());
-                live.unfinished += u32::from(!is_final(state));
+                live.unfinished += u32::from(!state.is_final());
                 match (state, shard.and_then(|shard| shard.attempts.last())) {
                     (RunState::Running, Some(attempt)) => {
                         live.running += 1;

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Key, Run, State, Uid};
+use super::{Key, Run, State, Uid, batch::Packer};
 use crate::store::{COMMIT_DEFINITIONS, Commit};
 
 /// A batch takes no new work past this size. One step adds at most about 350 KiB, and a checkpoint's slice 350 more.
@@ -34,6 +34,7 @@ pub struct Journal {
     checkpoint: Option<Checkpoint>,
     /// What may still be written before the next checkpoint starts. A new leader starts one at once.
     credit: usize,
+    packer: Packer,
 }
 
 #[derive(Default)]
@@ -157,9 +158,9 @@ impl Journal {
                 self.checkpoint = None;
             }
         }
-        let batch = Batch { meta: Some(state.meta), changed: Some(changed), checkpoint: slice, removed: Some(removed) };
-        let batch = Bytes::from(batch.encode_to_vec());
-        self.credit = self.credit.saturating_sub(batch.len() + BATCH_OVERHEAD);
+        let (meta, changed, removed) = (Some(state.meta), Some(changed), Some(removed));
+        let (batch, size) = self.packer.encode(Batch { meta, changed, checkpoint: slice, removed, packed: Vec::new() });
+        self.credit = self.credit.saturating_sub(size + BATCH_OVERHEAD);
         Some(Commit {
             number: state.head,
             batch,

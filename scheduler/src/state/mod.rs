@@ -3,6 +3,7 @@
 //! The leader's engine and a standby's replay change it through the same methods, which keep the indexes. So a standby
 //! that wins an election has nothing to build.
 
+mod batch;
 mod compare;
 mod definitions;
 mod job;
@@ -18,11 +19,12 @@ use belfry_proto::{store, v1};
 use rustc_hash::FxHashMap;
 
 pub use self::{
+    batch::decode_batch,
     definitions::{CalendarEntry, Key},
     job::{Definition, Job, Need, Occurrence},
     journal::Journal,
     replay::ReplayError,
-    run::{Run, is_final},
+    run::Run,
     table::Table,
 };
 

@@ -1,9 +1,8 @@
 //! Reading the store's contents into a [`State`].
 
 use belfry_proto::store::{self, Batch, Records, Removed};
-use prost::Message;
 
-use super::{FORMAT, Run, State, table::Record};
+use super::{FORMAT, Run, State, decode_batch, table::Record};
 use crate::store::{Commit, Entry};
 
 /// The store holds something that this scheduler must not work from.
@@ -24,7 +23,7 @@ impl State {
                 if self.head != 0 && number != self.head + 1 {
                     return Err(ReplayError::Damaged(self.head + 1, "it is missing".into()));
                 }
-                let mut batch = decode(number, &batch)?;
+                let mut batch = decode_batch(number, &batch)?;
                 let checkpoint = batch.checkpoint.take();
                 self.replay(number, batch);
                 self.replay_records(checkpoint.unwrap_or_default(), Removed::default());
@@ -35,7 +34,7 @@ impl State {
 
     /// Takes in the commit that follows the head. Its checkpoint says nothing new.
     pub fn follow(&mut self, mut commit: Commit) -> Result<(), ReplayError> {
-        let batch = decode(commit.number, &commit.batch)?;
+        let batch = decode_batch(commit.number, &commit.batch)?;
         // Calendars sort before the jobs that need them.
         commit.definitions.sort_by(|a, b| a.0.cmp(&b.0));
         for (key, value) in &commit.definitions {
@@ -85,14 +84,5 @@ impl State {
         }
         // A `delay` schedule waits while a run is live.
         self.reschedule(self.runs[&id].origin.job_uid);
-    }
-}
-
-fn decode(number: u64, bytes: &[u8]) -> Result<Batch, ReplayError> {
-    let batch = Batch::decode(bytes).map_err(|error| ReplayError::Damaged(number, error.to_string()))?;
-    match batch.meta.map(|meta| meta.format) {
-        Some(1..=FORMAT) => Ok(batch),
-        Some(0) | None => Err(ReplayError::Damaged(number, "it has no format level".into())),
-        Some(level) => Err(ReplayError::TooNew(level)),
     }
 }

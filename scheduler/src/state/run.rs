@@ -17,10 +17,6 @@ pub struct Run {
     pub(super) filed: Option<(u64, usize)>,
 }
 
-pub fn is_final(state: RunState) -> bool {
-    !matches!(state, RunState::Unspecified | RunState::Pending | RunState::Running)
-}
-
 impl Run {
     pub fn new(id: u64, origin: Origin, status: Status) -> Self {
         Self { id, origin, status, shards: Vec::new(), filed: None }
@@ -43,7 +39,7 @@ impl Run {
     }
 
     pub fn has_ended(&self) -> bool {
-        is_final(self.state())
+        self.state().is_final()
     }
 
     pub fn group(&self) -> &str {

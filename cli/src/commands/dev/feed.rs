@@ -28,7 +28,7 @@ pub async fn follow(api: &Api, mut runs: Streaming<Run>) -> Outcome {
     let mut unseen = 0;
     loop {
         while let Ok(Some(run)) = api.next(&mut runs).await {
-            if words::has_ended(&run) {
+            if run.has_ended() {
                 unseen = if printer.try_send((run, unseen)).is_ok() { 0 } else { unseen + 1 };
             }
         }

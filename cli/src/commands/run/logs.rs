@@ -50,7 +50,7 @@ impl Logs {
             return Err(Failure::new(format!("run {} has {shards}, numbered from 0", run.id)));
         }
         let json = self.target.remote.json();
-        if self.follow && !json && run.start_time.is_none() && !words::has_ended(&run) && !run.reason.is_empty() {
+        if self.follow && !json && run.start_time.is_none() && !run.has_ended() && !run.reason.is_empty() {
             output::note(format!("pending: {}", output::harmless(&run.reason)));
         }
         let request =
@@ -88,7 +88,7 @@ impl Logs {
             return output::json_list("chunks", &chunks);
         }
         if printer.source.is_none() {
-            output::note(match (words::has_ended(&run) || self.follow, run.start_time) {
+            output::note(match (run.has_ended() || self.follow, run.start_time) {
                 (false, _) => "No output yet; --follow waits for it.".into(),
                 (true, None) if !self.follow => format!("No output: {}", super::ending(&run)),
                 (true, _) => "No output.".into(),

@@ -136,7 +136,7 @@ pub async fn report_start(api: &Api, mut run: Run, wait: bool, json: bool) -> Ou
     let logs = format!("belfry run logs {}", run.id);
     if json {
         output::json(&run)?;
-    } else if !words::has_ended(&run) {
+    } else if !run.has_ended() {
         output::note(format!("Started a run of {}. To follow it: {logs} -f", harmless(name::short(&run.job))));
     } else {
         output::note(words::state_style(run.state()).err(ending(&run)));

@@ -12,7 +12,7 @@ use super::{
     jobs::{Job, PROBE, When},
     lives::Life,
 };
-use crate::{has_ended, millis};
+use crate::millis;
 
 /// How far the last sign of life may be from the kill that explains it, on a busy machine.
 const KILL_SLACK: Millis = 2000;
@@ -169,7 +169,7 @@ impl Judge<'_> {
         if let Some(life) = lives.iter().find(|life| life.start < self.scheduled) {
             self.breach(Breach::Other, format!("it started {} ms early", self.scheduled - life.start));
         }
-        if has_ended(run) && !was_passed {
+        if run.has_ended() && !was_passed {
             for index in 0..lives.iter().map(|life| life.shard + 1).fold(self.job.shards, u32::max) {
                 let mut lives: Vec<_> = lives.iter().copied().filter(|life| life.shard == index).collect();
                 lives.sort_by_key(|life| life.start);

@@ -1,6 +1,6 @@
 //! What needs attention now, the past day and the coming one.
 
-use belfry_common::time::{self, Millis};
+use belfry_common::time::{self, HOUR, Millis};
 use belfry_proto::v1::{self, JobCondition, RunState};
 use maud::{Markup, html};
 
@@ -13,7 +13,6 @@ use crate::console::{
     widgets::{self, address, card, job_link, tone},
 };
 
-const HOUR: Millis = 3_600_000;
 const QUARTER: Millis = HOUR / 4;
 /// Rows in each list.
 const SHOWN: usize = 5;

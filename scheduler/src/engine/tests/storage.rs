@@ -98,7 +98,7 @@ fn a_leader_that_finds_an_unfinished_restore_fires_nothing_and_takes_only_anothe
     let mut bench = Bench::new("name: j\nshell: x\nschedule: {every: 1s}");
     assert!(bench.engine.check_restore(false).unwrap_err().to_string().contains("--force"));
     let last = bench.journal.values_mut().next_back().unwrap();
-    let mut batch = store::Batch::decode(&**last).unwrap();
+    let mut batch = crate::state::decode_batch(0, last).unwrap();
     batch.meta.as_mut().unwrap().restoring = true;
     *last = batch.encode_to_vec().into();
     bench.fail_over(SECOND);

@@ -1,0 +1,191 @@
+//! One load on one contender, from a fresh start.
+
+use std::{fmt, time::Duration};
+
+use belfry_common::time::{self, Millis};
+use tokio::time::sleep;
+
+use super::{
+    Action, Setup, gauges,
+    quartz::Quartz,
+    report::{count, span},
+    rig::Rig,
+    tally::{FLUSH, LIMIT, Tally},
+};
+use crate::{Process, wait_until_time};
+
+/// After this, what started on time has reached the tally even on a busy machine.
+const KNOWN_AFTER: Millis = (LIMIT.as_millis() + 2 * FLUSH.as_millis()) as Millis;
+/// An archive keeps up if it has every run this soon after the last was due.
+const ARCHIVED_AFTER: Millis = 3000;
+const LONGEST_WAIT: Millis = 300_000;
+
+/// Jobs that are all due at the same instants.
+#[derive(Debug, Clone, Copy)]
+pub struct Load {
+    pub jobs: u32,
+    pub rounds: u32,
+    pub period: Millis,
+}
+
+impl Load {
+    pub fn each_second(jobs: u32, rounds: u32) -> Self {
+        Self { jobs, rounds, period: 1000 }
+    }
+
+    pub fn due(self) -> u64 {
+        u64::from(self.jobs) * u64::from(self.rounds)
+    }
+
+    pub fn last(self, first: Millis) -> Millis {
+        first + Millis::from(self.rounds - 1) * self.period
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Contender {
+    Belfry(Setup),
+    Quartz { clustered: bool },
+}
+
+impl Contender {
+    pub const BELFRY: Self = Self::Belfry(Setup::HANDLER);
+    pub const CLUSTERED: Self = Self::Quartz { clustered: true };
+    pub const IN_MEMORY: Self = Self::Quartz { clustered: false };
+
+    /// A guess at how long it needs to take in so many jobs and come to rest.
+    pub fn lead(self, jobs: u32) -> Millis {
+        match self {
+            Self::Belfry(_) => 1500 + Millis::from(jobs) / 12,
+            Self::Quartz { clustered: true } => 10_000 + Millis::from(jobs) * 3 / 2,
+            Self::Quartz { clustered: false } => 6000 + Millis::from(jobs) / 40,
+        }
+    }
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Belfry(Setup { action: Action::Http, .. }) => "Belfry, http",
+            Self::Belfry(Setup { action: Action::Shell, .. }) => "Belfry, shell",
+            Self::Belfry(Setup { archive: true, .. }) => "Belfry with its archive",
+            Self::Belfry(Setup { members: 2.., .. }) => "Belfry on three etcd members",
+            Self::Belfry(_) => "Belfry",
+            Self::Quartz { clustered: true } => "Quartz, clustered",
+            Self::Quartz { clustered: false } => "Quartz in memory",
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// End the trial as soon as the load cannot count as sustained.
+    WhileOnTime,
+    UntilAllStart,
+}
+
+#[derive(Debug, Clone)]
+pub struct Trial {
+    pub load: Load,
+    pub started: u64,
+    pub median: Duration,
+    pub p99: Duration,
+    pub worst: Duration,
+    /// False if the archive fell behind, or the trial was given up.
+    kept_up: bool,
+    /// Belfry's CPU time while the load lasted: the scheduler's, etcd's and the agent's.
+    pub cpu: [Duration; 3],
+}
+
+impl Trial {
+    pub fn is_sustained(&self) -> bool {
+        self.kept_up && self.started * 1000 >= self.load.due() * 999 && self.p99 < LIMIT
+    }
+}
+
+pub async fn trial(contender: Contender, load: Load, patience: Patience) -> Trial {
+    let mut lead = contender.lead(load.jobs);
+    let trial = loop {
+        let trial = match contender {
+            Contender::Belfry(setup) => belfry(setup, load, lead, patience).await,
+            Contender::Quartz { clustered } => quartz(clustered, load, lead, patience).await,
+        };
+        match trial {
+            Some(trial) => break trial,
+            None => lead *= 2,
+        }
+    };
+    assert!(trial.started <= load.due(), "{contender} started runs twice: {trial:?}");
+    let cpu = trial.cpu.map(|cpu| cpu.as_nanos() as u64 / trial.started.max(1));
+    let verdict = if trial.is_sustained() { "on time" } else { "behind" };
+    let (jobs, rounds, started) = (count(load.jobs), load.rounds, count(trial.started));
+    let [median, p99, worst] = [trial.median, trial.p99, trial.worst].map(span);
+    eprintln!("{contender}, {jobs} jobs × {rounds}: {verdict}; {started} started, p50 {median}, p99 {p99}, last {worst} {cpu:?}");
+    trial
+}
+
+/// A whole second that is at least `lead` away.
+pub fn first_round(lead: Millis) -> Millis {
+    (time::now() + lead) / 1000 * 1000 + 1000
+}
+
+/// Waits until just before `first`. False if it is too late for that.
+pub async fn be_ready_for(first: Millis) -> bool {
+    let in_time = time::now() < first - 500;
+    wait_until_time(first - 100).await;
+    in_time
+}
+
+/// `None` if the jobs were not all in before their first round.
+async fn quartz(clustered: bool, load: Load, lead: Millis, patience: Patience) -> Option<Trial> {
+    let first = first_round(lead);
+    let quartz = Quartz::start(clustered, load, first).await;
+    be_ready_for(first).await.then_some(())?;
+    Some(watch(&quartz.tally, load, first, patience).await)
+}
+
+async fn belfry(setup: Setup, load: Load, lead: Millis, patience: Patience) -> Option<Trial> {
+    let rig = Rig::start(setup).await;
+    let first = first_round(lead);
+    rig.apply(rig.jobs("job", load, first)).await;
+    be_ready_for(first).await.then_some(())?;
+    let cpu = || {
+        let etcd = rig.cluster.etcd().members.iter().map(|member| gauges::cpu(member)).sum();
+        [gauges::cpu(rig.scheduler() as &Process), etcd, gauges::cpu(&rig.agent)]
+    };
+    let before = cpu();
+    let mut trial = watch(&rig.tally, load, first, patience).await;
+    if trial.is_sustained() {
+        let succeeded = rig.wait_for_answers(load.due()).await.succeeded;
+        trial.kept_up = succeeded * 1000 >= load.due() * 999;
+    }
+    let after = cpu();
+    trial.cpu = [0, 1, 2].map(|at| after[at] - before[at]);
+    if setup.archive && trial.is_sustained() {
+        wait_until_time(load.last(first) + ARCHIVED_AFTER).await;
+        let archive = rig.cluster.api.status().await.archive.expect("there is an archive");
+        trial.kept_up = archive.healthy && archive.backlog + archive.dropped_runs == 0;
+    }
+    Some(trial)
+}
+
+/// Follows the tally until the load is over.
+pub async fn watch(tally: &str, load: Load, first: Millis, patience: Patience) -> Trial {
+    let (mut tally, last) = (Tally::open(tally), load.last(first));
+    let kept_up = loop {
+        sleep(Duration::from_millis(500)).await;
+        let judged = time::now() - KNOWN_AFTER;
+        if tally.read().started(..) >= load.due() {
+            break true;
+        }
+        let rounds = ((judged - first).div_euclid(load.period) + 1).clamp(0, load.rounds.into()) as u64;
+        let late = (rounds * u64::from(load.jobs)).saturating_sub(tally.on_time(..=judged));
+        match patience {
+            Patience::WhileOnTime if late * 90 > load.due() => break false,
+            Patience::WhileOnTime if judged > last + 1000 => break true,
+            _ => assert!(judged < last + LONGEST_WAIT, "only {} runs of {load:?} started", tally.started(..)),
+        }
+    };
+    let [median, p99, worst] = [0.5, 0.99, 1.0].map(|share| tally.lateness(.., share));
+    Trial { load, started: tally.started(..), median, p99, worst, kept_up, cpu: Default::default() }
+}

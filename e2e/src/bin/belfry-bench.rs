@@ -1,0 +1,78 @@
+//! The benchmark. `./scripts/bench` builds and starts it.
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+use belfry_common::time::parse_duration;
+use belfry_e2e::bench::{self, Part, Plan, roles};
+use clap::{Parser, Subcommand, ValueEnum, value_parser};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+/// Measures Belfry and Quartz on this machine, and prints tables in Markdown. It exits with 1 if a target is missed.
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
+struct Args {
+    /// What to measure [default: everything]
+    parts: Vec<Part>,
+    /// How long a rate must hold to count as sustained
+    #[arg(long, value_name = "N", default_value_t = 60, value_parser = value_parser!(u32).range(5..=3600))]
+    seconds: u32,
+    /// How long the soak lasts, from 1m to 12h
+    #[arg(long, value_name = "DURATION", default_value = "20m", value_parser = parse_soak)]
+    soak: Duration,
+    /// The sustained rate that `overload` and `soak` go by [default: measure it]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=1_000_000))]
+    rate: Option<u32>,
+    /// Where `sustained` writes its plot
+    #[arg(long, value_name = "FILE", default_value = "target/lateness.svg")]
+    plot: PathBuf,
+    #[command(subcommand)]
+    role: Option<Role>,
+}
+
+#[derive(Subcommand)]
+enum Role {
+    #[command(hide = true)]
+    Work { tally: String },
+    #[command(hide = true)]
+    Serve { address: String, tally: String },
+    #[command(hide = true)]
+    Try { who: String, jobs: u32, rounds: u32 },
+}
+
+fn parse_soak(text: &str) -> Result<Duration, String> {
+    let length = parse_duration(text)?;
+    (60..=12 * 3600).contains(&length.as_secs()).then_some(length).ok_or_else(|| "it must be from 1m to 12h".into())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<ExitCode> {
+    let Args { parts, seconds, soak, rate, plot, role } = Args::parse();
+    match role {
+        Some(Role::Work { tally }) => roles::work(&tally).await?,
+        Some(Role::Serve { address, tally }) => roles::serve(&address, &tally).await?,
+        Some(Role::Try { who, jobs, rounds }) => {
+            use bench::*;
+            let h = Setup::HANDLER;
+            let who = match &*who {
+                "h" => Contender::BELFRY,
+                "3" => Contender::Belfry(Setup { members: 3, ..h }),
+                "a" => Contender::Belfry(Setup { archive: true, ..h }),
+                "http" => Contender::Belfry(Setup { action: Action::Http, ..h }),
+                "sh" => Contender::Belfry(Setup { action: Action::Shell, ..h }),
+                "qc" => Contender::CLUSTERED,
+                _ => Contender::IN_MEMORY,
+            };
+            trial(who, Load::each_second(jobs, rounds), Patience::WhileOnTime).await;
+        }
+        None => {
+            // Each of a thousand agents takes a few.
+            let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+            setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+            let parts = if parts.is_empty() { Part::value_variants().into() } else { parts };
+            if !bench::run(Plan { parts, seconds, soak, rate, plot }).await {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
