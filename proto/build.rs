@@ -24,6 +24,9 @@ fn compile(files: &[PathBuf], descriptors: PathBuf) -> Result<(), Box<dyn Error>
         .boxed(".belfry.store.v1.Progress.extras")
         .boxed(".belfry.store.v1.Attempt.late_result")
         .boxed(".belfry.agent.v1.AgentMessage.hello")
+        .boxed(".belfry.agent.v1.Start.action.shell")
+        .boxed(".belfry.agent.v1.Start.action.exec")
+        .boxed(".belfry.agent.v1.Start.action.http")
         .compile_with_config(config, files, &includes)?;
     Ok(())
 }

@@ -13,6 +13,7 @@ use belfry_proto::{
     wkt::Timestamp,
 };
 use futures::{Stream, StreamExt};
+use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
@@ -35,7 +36,7 @@ pub enum Event {
     Dialed {
         task: u64,
         server: usize,
-        result: Result<Connection, ConnectError>,
+        result: Result<Box<Connection>, ConnectError>,
     },
     Received {
         task: u64,
@@ -87,7 +88,7 @@ pub struct Driver {
     tasks_started: u64,
     dials: BTreeMap<usize, Dial>,
     stream: Option<OpenStream>,
-    attempts: BTreeMap<u64, (watch::Sender<Option<Stop>>, Task)>,
+    attempts: FxHashMap<u64, (watch::Sender<Option<Stop>>, Task)>,
     service_down: Arc<Notify>,
     ready: bool,
     drained: bool,
@@ -109,7 +110,7 @@ impl Driver {
             tasks_started: 0,
             dials: BTreeMap::new(),
             stream: None,
-            attempts: BTreeMap::new(),
+            attempts: FxHashMap::default(),
             service_down: Arc::default(),
             ready: true,
             drained: false,
@@ -204,7 +205,8 @@ impl Driver {
                 self.tasks_started += 1;
                 let (task, cluster, events) = (self.tasks_started, self.cluster.clone(), self.events.clone());
                 let dial = async move {
-                    let _ = events.send(Event::Dialed { task, server, result: cluster.dial(server).await });
+                    let _ =
+                        events.send(Event::Dialed { task, server, result: cluster.dial(server).await.map(Box::new) });
                 };
                 self.dials.insert(server, Dial::Going { task, _handle: spawn(dial) });
             }
@@ -256,7 +258,7 @@ impl Driver {
         match event {
             Event::Dialed { task, server, result } => match (self.dials.get(&server), result) {
                 (Some(Dial::Going { task: current, .. }), Ok(connection)) if *current == task => {
-                    self.dials.insert(server, Dial::Done(connection));
+                    self.dials.insert(server, Dial::Done(*connection));
                     self.session.reached(server, now);
                 }
                 (Some(Dial::Going { task: current, .. }), Err(error)) if *current == task => {

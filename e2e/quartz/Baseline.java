@@ -102,7 +102,7 @@ public final class Baseline {
     try (InputStream schema = Scheduler.class.getResourceAsStream(SCHEMA)) {
       execute(url, new String(schema.readAllBytes(), StandardCharsets.UTF_8));
     }
-    Properties settings = settings(System.getProperty("threads", "50"));
+    Properties settings = settings(System.getProperty("threads", "100"));
     settings.setProperty("org.quartz.scheduler.instanceId", "AUTO");
     String store = "org.quartz.jobStore.";
     settings.setProperty(store + "class", "org.quartz.impl.jdbcjobstore.JobStoreTX");

@@ -4,9 +4,7 @@ use std::sync::Mutex;
 
 use belfry_proto::v1::{AgentState, Run};
 
-use crate::{
-    ADMIN_TOKEN, Api, Cli, Etcd, Event, Process, Sandbox, Server, Witness, spawn_agent, wait_for, wait_until,
-};
+use crate::{ADMIN_TOKEN, Api, Cli, Etcd, Event, Process, Sandbox, Server, Witness, spawn_agent, wait_for, wait_until};
 
 pub struct Cluster {
     /// Named `s1`, `s2` and so on.
@@ -87,7 +85,8 @@ impl Cluster {
     /// time. Runs that overlap write in any order, so until then the witness may have gaps.
     pub async fn settle(&self, job: &str, label: &str) -> Vec<Event> {
         self.cli.ok(&["job", "pause", job]).await;
-        wait_until(&format!("the runs of {job} end"), async || self.api.runs_of(job).await.iter().all(Run::has_ended)).await;
+        wait_until(&format!("the runs of {job} end"), async || self.api.runs_of(job).await.iter().all(Run::has_ended))
+            .await;
         let mut events = self.witness.events(label);
         events.sort_by_key(|event| event.scheduled);
         events

@@ -135,6 +135,7 @@ fn configure(
         engine: engine::Config { name, archive, history_bytes },
         tokens,
         clock: node::system_clock(),
+        alarm: node::Alarm::exact,
         seed: u64::from_le_bytes(access::random_bytes()),
     })
 }

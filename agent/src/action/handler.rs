@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use super::{Ending, Stops, Work, params};
-use crate::clock;
+use crate::{clock, session::Time};
 
 /// What a handler may return. `?` works on any error; its text becomes the attempt's reason.
 pub type HandlerResult = Result<(), Box<dyn Error + Send + Sync>>;
@@ -128,22 +128,26 @@ pub(super) async fn call(work: &Arc<Work>, name: &str, mut stops: Stops) -> Resu
     let cancel = cancellation.clone().drop_guard();
     work.report_started(time::now());
     let mut running = handler(Attempt { work: work.clone(), cancellation })?;
-    let mut stop = tokio::select! {
+    let stop = tokio::select! {
         biased;
         result = &mut running => return result.map(|()| Ending::new(Outcome::Succeeded, "")).map_err(explain),
         stop = work.next_stop(&mut stops) => stop,
     };
     drop(cancel);
+    // Few handlers are ever stopped, and boxing this keeps the others' tasks small.
+    Box::pin(wind_down(running, stop.kill_at, stops)).await;
+    Ok(work.stopped(stop.cause))
+}
+
+/// Waits until the handler returns, or its time is up.
+async fn wind_down(mut running: BoxFuture<'static, HandlerResult>, mut kill_at: Time, mut stops: Stops) {
     loop {
         tokio::select! {
             _ = &mut running => break,
-            () = clock::sleep_until(Some(stop.kill_at)) => break,
-            Ok(()) = stops.changed() => {
-                stop.kill_at = stops.borrow().map_or(stop.kill_at, |later| later.kill_at.min(stop.kill_at));
-            }
+            () = clock::sleep_until(Some(kill_at)) => break,
+            Ok(()) = stops.changed() => kill_at = stops.borrow().map_or(kill_at, |later| later.kill_at.min(kill_at)),
         }
     }
-    Ok(work.stopped(stop.cause))
 }
 
 /// The error with its causes, leaving out those that it already quotes.

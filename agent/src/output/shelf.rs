@@ -1,7 +1,7 @@
 //! The directory of output files, and what is in it.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     fs::{self, DirBuilder, File},
     io,
     os::unix::fs::DirBuilderExt,
@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
 /// The most attempts whose output is kept, which bounds this index and the directory.
@@ -31,7 +32,7 @@ pub struct Shelf {
 
 #[derive(Default)]
 struct Index {
-    entries: BTreeMap<u64, Entry>,
+    entries: FxHashMap<u64, Entry>,
     /// Ended attempts, the first to be removed first.
     ended: VecDeque<u64>,
     silent: VecDeque<u64>,
@@ -82,6 +83,7 @@ impl Shelf {
             }
         }
         index.ended = index.entries.keys().copied().collect();
+        index.ended.make_contiguous().sort_unstable();
         Self { dir, temporary: data_dir.is_none(), cap, budget, index: Mutex::new(index) }
     }
 

@@ -10,6 +10,7 @@ use belfry_proto::{
     wkt::Timestamp,
 };
 use prost::Message;
+use rustc_hash::FxHashMap;
 
 use super::{Action, Cause, Terms, Time};
 
@@ -17,8 +18,10 @@ const MESSAGE_BYTES: usize = 1024 * 1024;
 /// Room for what else a message carries, and for each entry's tag and length.
 const ENVELOPE_BYTES: usize = 4096;
 const ENTRY_BYTES: usize = 4;
-/// A Started waits this long for company, so that a short attempt costs one report and not two.
-const STARTED_DELAY: Duration = Duration::from_millis(20);
+/// A Started waits this long, so that a short attempt costs one report and not two.
+const STARTED_DELAY: Duration = Duration::from_millis(100);
+/// Each report of results costs the leader a transaction. So they are this far apart, until half of the work has ended.
+const RESULTS_APART: Duration = Duration::from_millis(20);
 
 struct Running {
     key: AttemptKey,
@@ -29,13 +32,15 @@ struct Running {
 
 #[derive(Default)]
 pub struct Holdings {
-    running: BTreeMap<u64, Running>,
-    results: BTreeMap<u64, Finished>,
-    by_lost_after: BTreeSet<(Duration, u64)>,
+    running: FxHashMap<u64, Running>,
+    results: FxHashMap<u64, Finished>,
+    /// How many running attempts have each `lost_after`.
+    lost_afters: BTreeMap<Duration, usize>,
     /// The `rerun` attempts that the lease has not stopped yet.
     by_stop_after: BTreeSet<(Duration, u64)>,
     unsent_starts: VecDeque<(Time, u64)>,
     unsent_results: VecDeque<u64>,
+    next_results: Time,
 }
 
 impl Holdings {
@@ -59,15 +64,18 @@ impl Holdings {
 
     pub fn list(&self) -> Vec<HeldAttempt> {
         let running = self.running.values().map(|attempt| HeldAttempt { key: Some(attempt.key), ended: false });
-        running.chain(self.results.values().map(|result| HeldAttempt { key: result.key, ended: true })).collect()
+        let ended = self.results.values().map(|result| HeldAttempt { key: result.key, ended: true });
+        let mut held: Vec<_> = running.chain(ended).collect();
+        held.sort_by_key(|held| (held.ended, held.key.unwrap_or_default().id));
+        held
     }
 
     pub fn shortest_lost_after(&self) -> Option<Duration> {
-        self.by_lost_after.first().map(|&(lost_after, _)| lost_after)
+        self.lost_afters.keys().next().copied()
     }
 
     pub fn take(&mut self, key: AttemptKey, terms: Terms) {
-        self.by_lost_after.insert((terms.lost_after, key.id));
+        *self.lost_afters.entry(terms.lost_after).or_default() += 1;
         if terms.rerun {
             self.by_stop_after.insert((terms.stop_after, key.id));
         }
@@ -84,7 +92,9 @@ impl Holdings {
     /// Frees a running attempt's slot. False if it was not running.
     pub fn release(&mut self, id: u64) -> bool {
         let Some(attempt) = self.running.remove(&id) else { return false };
-        self.by_lost_after.remove(&(attempt.terms.lost_after, id));
+        if *self.lost_afters.entry(attempt.terms.lost_after).and_modify(|count| *count -= 1).or_default() == 0 {
+            self.lost_afters.remove(&attempt.terms.lost_after);
+        }
         self.by_stop_after.remove(&(attempt.terms.stop_after, id));
         true
     }
@@ -111,7 +121,7 @@ impl Holdings {
     }
 
     pub fn stop_all(&mut self, with_grace: bool, now: Time, actions: &mut VecDeque<Action>) {
-        for id in self.running.keys().copied().collect::<Vec<_>>() {
+        for id in oldest_first(&self.running) {
             let stop = if with_grace { self.stop(id, Cause::Drain, now) } else { self.stop_by(id, Cause::Drain, now) };
             actions.extend(stop);
         }
@@ -132,16 +142,25 @@ impl Holdings {
 
     /// A new leader may have heard nothing.
     pub fn send_all_again(&mut self, now: Time) {
-        self.unsent_starts = self.running.keys().map(|&id| (now, id)).collect();
-        self.unsent_results = self.results.keys().copied().collect();
+        self.unsent_starts = oldest_first(&self.running).into_iter().map(|id| (now, id)).collect();
+        (self.unsent_results, self.next_results) = (oldest_first(&self.results).into(), Time::ZERO);
     }
 
     pub fn next_send(&self) -> Option<Time> {
-        if self.unsent_results.is_empty() { self.unsent_starts.front().map(|&(due, _)| due) } else { Some(Time::ZERO) }
+        let results = match self.unsent_results.len() {
+            0 => None,
+            ended if ended >= self.running.len() => Some(Time::ZERO),
+            _ => Some(self.next_results),
+        };
+        results.into_iter().chain(self.unsent_starts.front().map(|&(due, _)| due)).min()
     }
 
     /// Moves as many unsent reports into `message` as fit.
-    pub fn fill(&mut self, message: &mut AgentMessage) {
+    pub fn fill(&mut self, message: &mut AgentMessage, now: Time) {
+        if !self.unsent_results.is_empty() {
+            self.next_results = now + RESULTS_APART;
+        }
+        message.finished.reserve(self.unsent_results.len().min(10_000));
         let mut room = MESSAGE_BYTES - ENVELOPE_BYTES;
         let mut fits = |bytes: usize| room.checked_sub(bytes + ENTRY_BYTES).map(|left| room = left).is_some();
         while let Some(id) = self.unsent_results.front() {
@@ -152,6 +171,11 @@ impl Holdings {
                 message.finished.push(result.clone());
             }
             self.unsent_results.pop_front();
+        }
+        while self.unsent_starts.pop_front_if(|(_, id)| !self.running.contains_key(id)).is_some() {}
+        // When one is due, the later ones go with it.
+        if self.unsent_starts.front().is_some_and(|&(due, _)| due > now) {
+            return;
         }
         while let Some((_, id)) = self.unsent_starts.front() {
             if let Some(attempt) = self.running.get(id).filter(|attempt| attempt.start_time.is_some()) {
@@ -164,4 +188,10 @@ impl Holdings {
             self.unsent_starts.pop_front();
         }
     }
+}
+
+fn oldest_first<T>(attempts: &FxHashMap<u64, T>) -> Vec<u64> {
+    let mut ids: Vec<_> = attempts.keys().copied().collect();
+    ids.sort_unstable();
+    ids
 }

@@ -385,7 +385,7 @@ impl Session {
                 stream.farewell.get_or_insert(self.heartbeat);
             }
         }
-        self.holdings.fill(&mut message);
+        self.holdings.fill(&mut message, now);
         (message != AgentMessage::default()).then_some(message)
     }
 }

@@ -159,7 +159,22 @@ fn a_short_attempt_costs_one_report_and_a_long_one_is_announced() {
     assert_eq!(session.next_message(ms(1)), None);
     session.finished(result(1), ms(2));
     let message = session.next_message(ms(2)).unwrap();
-    assert_eq!((message.started.len(), message.started[0].key, message.finished), (1, start(2).key, vec![result(1)]));
+    assert_eq!((message.started, message.finished), (vec![], vec![result(1)]));
+    assert_eq!(session.next_send(), Some(ms(100)));
+    let started = session.next_message(ms(100)).unwrap().started;
+    assert_eq!((started.len(), started[0].key), (1, start(2).key));
+}
+
+#[test]
+fn results_that_follow_closely_go_together_until_half_of_the_work_has_ended() {
+    let mut session = connected(9);
+    (1..=9).for_each(|id| drop(offer(&mut session, start(id), ms(0))));
+    let mut end = |id, now| {
+        session.finished(result(id), ms(now));
+        session.next_message(ms(now)).map_or(0, |message| message.finished.len())
+    };
+    assert_eq!([end(1, 50), end(2, 51), end(3, 69), end(4, 70)], [1, 0, 0, 3]);
+    assert_eq!([end(5, 71), end(6, 72), end(7, 73), end(8, 74), end(9, 75)], [0, 0, 3, 1, 1]);
 }
 
 #[test]

@@ -84,7 +84,7 @@ pub fn start(action: start::Action) -> Start {
 }
 
 pub fn shell(command: &str) -> Start {
-    start(start::Action::Shell(ShellAction { command: command.into(), ..ShellAction::default() }))
+    start(start::Action::Shell(ShellAction { command: command.into(), ..ShellAction::default() }.into()))
 }
 
 /// A call of SendOutput. It is answered when this is dropped.

@@ -52,7 +52,7 @@ fn post(url: &str) -> HttpAction {
 }
 
 fn http(action: HttpAction) -> Start {
-    Start { params: map(&[("v", "a/b \"c\"&d"), ("n", "7"), ("lines", "a\nb")]), ..start(Action::Http(action)) }
+    Start { params: map(&[("v", "a/b \"c\"&d"), ("n", "7"), ("lines", "a\nb")]), ..start(Action::Http(action.into())) }
 }
 
 #[tokio::test]

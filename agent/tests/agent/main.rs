@@ -5,4 +5,3 @@ mod harness;
 mod http;
 mod lifecycle;
 mod processes;
-mod speed;

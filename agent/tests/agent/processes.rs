@@ -33,7 +33,7 @@ async fn a_program_gets_its_arguments_environment_and_directory_with_no_shell_be
     fs::create_dir(agent.path("work")).unwrap();
     let argv = ["sh", "-c", r#"echo "$0|$DAY|${PWD##*/}""#, "{{params.v}}"].map(String::from).into();
     let env = map(&[("DAY", r#"{{scheduled_time | shift("-1d") | date("%Y-%m-%d")}}"#)]);
-    let exec = Action::Exec(ExecAction { argv, env, dir: "~/work".into(), ..ExecAction::default() });
+    let exec = Action::Exec(ExecAction { argv, env, dir: "~/work".into(), ..ExecAction::default() }.into());
     let result = session.run(Start { params: map(&[("v", "$(id); *")]), ..start(exec) }).await;
     assert_eq!(stdout(&result), "$(id); *|2027-01-14|work\n");
 }
@@ -47,7 +47,7 @@ async fn what_cannot_be_started_fails_with_the_cause() {
         ("{{secrets.x}}", "", r#"argv: secret "x" needs an agent with --secrets-dir"#),
     ] {
         let exec = ExecAction { argv: vec![program.into()], dir: dir.into(), ..ExecAction::default() };
-        let result = session.run(start(Action::Exec(exec))).await;
+        let result = session.run(start(Action::Exec(exec.into()))).await;
         assert!(result.outcome() == Outcome::Failed && result.reason.starts_with(reason), "{result:?}");
     }
 }
@@ -59,7 +59,7 @@ async fn a_script_and_an_input_of_128_kib_work() {
     {
         let command = format!("#{}\n{end}", "x".repeat(length - 7));
         let action = ShellAction { command, stdin: "y".repeat(131_072), ..ShellAction::default() };
-        let result = session.run(start(Action::Shell(action))).await;
+        let result = session.run(start(Action::Shell(action.into()))).await;
         assert_eq!((result.outcome(), stdout(&result).trim()), (Outcome::Succeeded, expected));
     }
 }
@@ -69,7 +69,7 @@ async fn only_root_changes_user() {
     let (_leader, _agent, mut session) = connect(&[]).await;
     let command = "echo $(id -un) $USER $LOGNAME > /dev/stdout; test $HOME = ~nobody && ! id -G | grep -qw 0".into();
     let action = ShellAction { command, user: "nobody".into(), dir: "/".into(), ..ShellAction::default() };
-    let result = session.run(start(Action::Shell(action))).await;
+    let result = session.run(start(Action::Shell(action.into()))).await;
     if geteuid().is_root() {
         assert_eq!((result.outcome(), &*stdout(&result)), (Outcome::Succeeded, "nobody nobody nobody\n"));
     } else {
@@ -198,7 +198,7 @@ async fn output_is_followed_live_with_secrets_masked() {
     let (mut leader, agent, mut session) = connect(&["--secrets-dir", secrets.path().to_str().unwrap()]).await;
     let command = r#"printf 'key hun'; until [ -e go ]; do sleep 0.05; done; echo "ter2 $DB ${#DB}""#.into();
     let env = map(&[("DB", "{{secrets.db}}")]);
-    let id = session.begin(start(Action::Shell(ShellAction { command, env, ..ShellAction::default() })));
+    let id = session.begin(start(Action::Shell(ShellAction { command, env, ..ShellAction::default() }.into())));
     let mut upload = leader.read(&session, id, true).await;
     assert_eq!(upload.next().await.unwrap().read_id, 9);
     assert_eq!(text(&upload.next().await.unwrap().chunks, OutputStream::Stdout), "key ");

@@ -11,13 +11,15 @@ const PAGE: usize = 1000;
 macro_rules! lists {
     ($($name:ident: $service:ident.$method:ident($request:ident).$items:ident -> $item:ident;)*) => {
         impl Api {$(
+            /// As many as the request's `page_size`, or with 0 all.
             pub async fn $name(&self, mut request: $request) -> Outcome<Vec<$item>> {
-                request.page_size = PAGE as i32;
+                let limit = if request.page_size > 0 { request.page_size as usize } else { usize::MAX };
                 let mut all = Vec::new();
                 loop {
+                    request.page_size = (limit - all.len()).min(PAGE) as i32;
                     let page = self.call(async |link| link.$service().$method(request.clone()).await).await?;
                     all.extend(page.$items);
-                    if page.next_page_token.is_empty() {
+                    if page.next_page_token.is_empty() || all.len() >= limit {
                         return Ok(all);
                     }
                     request.page_token = page.next_page_token;

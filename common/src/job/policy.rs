@@ -7,7 +7,7 @@ use belfry_proto::{v1, wkt};
 use crate::time;
 
 /// How a job's runs are started, stopped and retried. No enum in it is unspecified.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Policy {
     pub start_deadline: Duration,
     pub timeout: Option<Duration>,

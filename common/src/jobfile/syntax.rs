@@ -8,6 +8,11 @@ use crate::limits::shorten;
 pub const NO_ANCHOR: &str = "this alias has no anchor before it in the same document; anchors end at ---, so make the \
                              jobs that share one a list. If the * is part of a value, add quotes";
 pub const BRACES_AS_KEY: &str = r#"YAML reads a leading {{ or [ as structure: add quotes, as in "{{params.from}}""#;
+pub const SLASH_COMMENT: &str = "a comment starts with #, not with // or /*";
+
+pub fn is_slash_comment(line: &str) -> bool {
+    ["//", "/*"].iter().any(|mark| line.trim_start().starts_with(mark))
+}
 
 pub fn explain(text: &str, error: &ScanError) -> Fault {
     let cause = error.info();
@@ -37,8 +42,8 @@ fn advice(line: &str, cause: &str) -> Option<String> {
         "this is nested too many levels deep"
     } else if content.starts_with("```") {
         "this is a Markdown fence: remove it, and the one that closes it"
-    } else if content.starts_with("//") || content.starts_with("/*") {
-        "a comment starts with #, not with // or /*"
+    } else if is_slash_comment(content) {
+        SLASH_COMMENT
     } else if content.contains(":\u{a0}") || content.contains(":\u{3000}") {
         "a no-break or full-width space follows the colon: retype it as a plain space"
     } else if looks_like_crontab(content) {

@@ -91,6 +91,15 @@ impl Node {
 
 /// Hands over each document, or each item of a document that is a list, and holds on to none but the anchored.
 pub fn for_each_definition(text: &str, take: &mut dyn FnMut(&Node) -> ControlFlow<()>) -> Result<(), Fault> {
+    // YAML would read such a comment as the start of a key, and complain of something else.
+    if let Some((_, line)) = text
+        .lines()
+        .zip(1..)
+        .find(|(line, _)| !line.trim().is_empty())
+        .filter(|(line, _)| syntax::is_slash_comment(line))
+    {
+        return Err(Fault::new(line, "", syntax::SLASH_COMMENT));
+    }
     // The scanner would buffer all of a JSON file, in case it turned out to be a key. After `---` it cannot be one.
     let is_json = text.starts_with(['[', '{']);
     let source = if is_json { Cow::Owned(format!("--- {}", join_surrogates(text))) } else { Cow::Borrowed(text) };

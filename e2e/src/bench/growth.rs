@@ -24,7 +24,8 @@ const FETCHES: usize = 11;
 
 pub async fn run() -> Table {
     let columns = ["Stored jobs", "Memory", "Idle CPU", "Apply", "Cold start", "Gap, TERM", "Gap, KILL"];
-    let mut table = Table::new("Growth", &[&columns[..], &["`job list`", "Console: jobs", "Console: overview"]].concat());
+    let mut table =
+        Table::new("Growth", &[&columns[..], &["`job list`", "Console: jobs", "Console: overview"]].concat());
     for size in SIZES {
         table.add(measure(size).await);
     }
@@ -47,7 +48,8 @@ async fn measure(size: u32) -> Vec<String> {
     rig.apply(rig.jobs("tick", TICKS, first_round(0))).await;
     wait_for_starts(&mut tally, time::now() + 3000).await;
     let memory = gauges::resident(first);
-    let list = middle(async || succeeded(rig.cluster.cli.command(&["job", "list"]).output().unwrap())).await;
+    let list =
+        middle(async || succeeded(rig.cluster.cli.command(&["job", "list", "--limit", "100"]).output().unwrap())).await;
     let [jobs, overview] = pages(first).await;
 
     first.stop().await;

@@ -19,10 +19,10 @@ mod trial;
 
 use std::{path::PathBuf, time::Duration};
 
-use self::targets::Targets;
-pub use self::{
+pub use self::trial::{Contender, Load, Patience, trial};
+use self::{
     rig::{Action, Setup},
-    trial::{Contender, Load, Patience, trial},
+    targets::Targets,
 };
 
 /// One part of the report.

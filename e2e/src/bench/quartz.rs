@@ -7,8 +7,8 @@ use belfry_common::time::Millis;
 use super::Load;
 use crate::{Postgres, Process, Sandbox, repository, wait_for_within};
 
-/// On two cores the throughput collector beats the default one, and a fixed heap never pauses to grow.
-const JVM_FLAGS: [&str; 3] = ["-XX:+UseParallelGC", "-Xms2g", "-Xmx2g"];
+/// The collector that is meant for throughput, and a heap that neither grows nor meets a page fault under load.
+const JVM_FLAGS: [&str; 4] = ["-XX:+UseParallelGC", "-Xms1g", "-Xmx1g", "-XX:+AlwaysPreTouch"];
 
 pub struct Quartz {
     process: Process,

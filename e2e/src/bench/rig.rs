@@ -50,7 +50,9 @@ impl Rig {
         let cluster = Cluster::on_etcd_with(&sandbox, etcd, 1, &flags).await;
         let mut server = None;
         let (agent, action) = match setup.action {
-            Action::Handler => (worker(&sandbox, "a", &cluster.servers(), &[]), job::Action::Handler(roles::HANDLER.into())),
+            Action::Handler => {
+                (worker(&sandbox, "a", &cluster.servers(), &[]), job::Action::Handler(roles::HANDLER.into()))
+            }
             Action::Http => {
                 let url = server.insert(http_server(&sandbox).await).url();
                 let action = v1::HttpAction { url: "/job".into(), ..Default::default() };
@@ -88,7 +90,8 @@ impl Rig {
     pub async fn apply(&self, jobs: impl Iterator<Item = v1::Job>) {
         let mut jobs = jobs.peekable();
         while jobs.peek().is_some() {
-            let request = v1::ApplyJobsRequest { jobs: jobs.by_ref().take(JOBS_PER_APPLY).collect(), ..Default::default() };
+            let request =
+                v1::ApplyJobsRequest { jobs: jobs.by_ref().take(JOBS_PER_APPLY).collect(), ..Default::default() };
             self.cluster.api.jobs().apply_jobs(request).await.expect("the jobs are applied");
         }
     }

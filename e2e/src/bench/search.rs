@@ -30,7 +30,8 @@ pub async fn search(contender: Contender, from: u32, seconds: u32) -> Search {
         }
     };
     let attempt = async |rate| {
-        Some(trial(contender, Load::each_second(rate, seconds), Patience::WhileOnTime).await).filter(Trial::is_sustained)
+        Some(trial(contender, Load::each_second(rate, seconds), Patience::WhileOnTime).await)
+            .filter(Trial::is_sustained)
     };
     let best = close_in(rounded(guess), attempt).await;
     curve.retain(|&(rate, _)| rate < best.load.jobs);

@@ -24,22 +24,26 @@ const SOAK_READINGS: u32 = 10;
 
 /// A first round that leaves time to apply so many jobs.
 fn first_for(jobs: u32) -> Millis {
-    first_round(2 * Contender::BELFRY.lead(jobs))
+    first_round(Contender::BELFRY.lead(2 * jobs))
 }
 
 /// The same load with one agent, with a thousand of which one matches, and with a thousand that all match.
 pub async fn agents() -> Table {
-    let columns = ["Connected", "Matching", "Due to placed, mean", "Due to started, p99", "Scheduler's CPU for one run"];
+    let columns =
+        ["Connected", "Matching", "Due to placed, mean", "Due to started, p99", "Scheduler's CPU for one run"];
     let mut table = Table::new("Agents, at 5,000 jobs a second", &columns);
     let (rig, load) = (Rig::start(Setup::HANDLER).await, Load::each_second(5000, 10));
     let (mut tally, mut others) = (Tally::open(&rig.tally), Vec::new());
     for (connected, service, matching) in [(1, "", 1), (AGENTS, "", 1), (AGENTS, "crowd", AGENTS - 1)] {
         let (sandbox, servers) = (&rig.cluster.sandbox, rig.cluster.servers());
         let missing = others.len() as u32 + 1..connected;
-        others.extend(missing.map(|number| worker(sandbox, &format!("a{number}"), &servers, &[("BELFRY_SERVICE", "crowd")])));
+        others.extend(
+            missing.map(|number| worker(sandbox, &format!("a{number}"), &servers, &[("BELFRY_SERVICE", "crowd")])),
+        );
         wait_until("every agent is connected", async || rig.cluster.api.status().await.agent_count == connected).await;
 
-        let (first, agents) = (first_for(load.jobs), v1::AgentSelector { service: service.into(), ..Default::default() });
+        let (first, agents) =
+            (first_for(load.jobs), v1::AgentSelector { service: service.into(), ..Default::default() });
         let prefix = format!("job-{connected}-{matching}");
         rig.apply(rig.jobs(&prefix, load, first).map(|job| v1::Job { agents: Some(agents.clone()), ..job })).await;
         assert!(be_ready_for(first).await, "the jobs were applied too late");
@@ -120,7 +124,8 @@ pub async fn soak(sustained: u32, length: Duration) -> Table {
     rig.apply(rig.jobs("job", load, first)).await;
     assert!(be_ready_for(first).await, "the jobs were applied too late");
 
-    let columns = ["Minute", "Started", "p99", "Scheduler", "Agent", "etcd", "Open files: scheduler, agent", "etcd's file"];
+    let columns =
+        ["Minute", "Started", "p99", "Scheduler", "Agent", "etcd", "Open files: scheduler, agent", "etcd's file"];
     let mut table = Table::new(format!("Soak: {} jobs a second", count(load.jobs)), &columns);
     let (etcd, mut tally) = (&rig.cluster.etcd().members[0], Tally::open(&rig.tally));
     let database = rig.cluster.sandbox.root().join(etcd.name()).join("member/snap/db");

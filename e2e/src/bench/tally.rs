@@ -47,7 +47,9 @@ impl Recorder {
         if unwritten.is_empty() {
             tokio::spawn(self.clone().flush_soon());
         }
-        *unwritten.entry((scheduled, micros.next_multiple_of(if micros < 10_000 { 100 } else { 1000 }))).or_default() += 1;
+        *unwritten
+            .entry((scheduled, micros.next_multiple_of(if micros < 10_000 { 100 } else { 1000 })))
+            .or_default() += 1;
     }
 
     async fn flush_soon(self) {

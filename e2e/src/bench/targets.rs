@@ -3,7 +3,7 @@
 use std::{fmt, path::Path, time::Duration};
 
 use super::{
-    Action, Contender, Load, Patience, Setup, bare, gauges, plot,
+    Contender, Load, Patience, Setup, bare, gauges, plot,
     report::{Table, count, megabytes, span},
     rig::Rig,
     search::{Search, search},
@@ -68,15 +68,15 @@ impl Targets {
     }
 
     /// A sustained rate, and how many times clustered Quartz's it is.
-    async fn against_clustered(&mut self, setup: Setup, from: u32) -> (u32, f64, String) {
-        let rate = self.rate(Contender::Belfry(setup), from).await;
+    async fn against_clustered(&mut self, contender: Contender, from: u32) -> (u32, f64, String) {
+        let rate = self.rate(contender, from).await;
         let clustered = self.rate(Contender::CLUSTERED, LIGHT_LOAD).await;
         let times = f64::from(rate) / f64::from(clustered);
         (rate, times, format!("{times:.0} × clustered Quartz's {}/s", count(clustered)))
     }
 
     pub async fn sustained(&mut self, plot: &Path) {
-        let (rate, times, clustered) = self.against_clustered(Setup::HANDLER, LIGHT_LOAD).await;
+        let (rate, times, clustered) = self.against_clustered(Contender::BELFRY, LIGHT_LOAD).await;
         let in_memory = self.rate(Contender::IN_MEMORY, LIGHT_LOAD).await;
         let baselines = format!("{clustered}; in memory {}/s", count(in_memory));
         let (target, aim) = (("50 ×", times >= 50.0), ("above in memory", rate > in_memory));
@@ -88,22 +88,21 @@ impl Targets {
     }
 
     pub async fn three_members(&mut self) {
-        let (rate, times, clustered) = self.against_clustered(Setup { members: 3, ..Setup::HANDLER }, 30_000).await;
+        let (rate, times, clustered) = self.against_clustered(Contender::THREE_MEMBERS, 30_000).await;
         let in_memory = self.rate(Contender::IN_MEMORY, LIGHT_LOAD).await;
         let (target, aim) = (("50 ×", times >= 50.0), ("above in memory", rate > in_memory));
         self.add("Sustained, handler, three etcd members", per_second(rate), clustered, target, aim);
     }
 
     pub async fn http(&mut self) {
-        let (rate, times, clustered) =
-            self.against_clustered(Setup { action: Action::Http, ..Setup::HANDLER }, 8000).await;
+        let (rate, times, clustered) = self.against_clustered(Contender::HTTP, 8000).await;
         let bare = bare::requests().await;
         let baselines = format!("{clustered}; {} of a bare client's {}/s", percent(rate, bare), count(bare));
         self.add("Sustained, `http`", per_second(rate), baselines, ("15 ×", times >= 15.0), ("50%", 2 * rate >= bare));
     }
 
     pub async fn shell(&mut self) {
-        let rate = self.rate(Contender::Belfry(Setup { action: Action::Shell, ..Setup::HANDLER }), 800).await;
+        let rate = self.rate(Contender::SHELL, 1000).await;
         let bare = bare::spawns();
         let baselines = format!("{} of {}/s bare spawns", percent(rate, bare), count(bare));
         let (target, aim) = (("50%", 2 * rate >= bare), ("80%", 5 * rate >= 4 * bare));
@@ -111,7 +110,7 @@ impl Targets {
     }
 
     pub async fn archive(&mut self) {
-        let (rate, times, clustered) = self.against_clustered(Setup { archive: true, ..Setup::HANDLER }, 20_000).await;
+        let (rate, times, clustered) = self.against_clustered(Contender::ARCHIVE, 20_000).await;
         let (target, aim) = (("15 ×", times >= 15.0), ("50 ×", times >= 50.0));
         self.add("Sustained, PostgreSQL archive keeping up", per_second(rate), clustered, target, aim);
     }
@@ -163,7 +162,10 @@ impl Targets {
 
 impl fmt::Display for Targets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        [&self.figures, &self.costs].iter().filter(|table| !table.is_empty()).try_for_each(|table| writeln!(f, "{table}"))
+        [&self.figures, &self.costs]
+            .iter()
+            .filter(|table| !table.is_empty())
+            .try_for_each(|table| writeln!(f, "{table}"))
     }
 }
 

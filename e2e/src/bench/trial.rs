@@ -12,12 +12,14 @@ use super::{
     rig::Rig,
     tally::{FLUSH, LIMIT, Tally},
 };
-use crate::{Process, wait_until_time};
+use crate::wait_until_time;
 
 /// After this, what started on time has reached the tally even on a busy machine.
 const KNOWN_AFTER: Millis = (LIMIT.as_millis() + 2 * FLUSH.as_millis()) as Millis;
 /// An archive keeps up if it has every run this soon after the last was due.
 const ARCHIVED_AFTER: Millis = 3000;
+/// As many as Quartz warms up with.
+const WARM_UP_JOBS: u32 = 10_000;
 const LONGEST_WAIT: Millis = 300_000;
 
 /// Jobs that are all due at the same instants.
@@ -50,15 +52,19 @@ pub enum Contender {
 
 impl Contender {
     pub const BELFRY: Self = Self::Belfry(Setup::HANDLER);
+    pub const HTTP: Self = Self::Belfry(Setup { action: Action::Http, ..Setup::HANDLER });
+    pub const SHELL: Self = Self::Belfry(Setup { action: Action::Shell, ..Setup::HANDLER });
+    pub const ARCHIVE: Self = Self::Belfry(Setup { archive: true, ..Setup::HANDLER });
+    pub const THREE_MEMBERS: Self = Self::Belfry(Setup { members: 3, ..Setup::HANDLER });
     pub const CLUSTERED: Self = Self::Quartz { clustered: true };
     pub const IN_MEMORY: Self = Self::Quartz { clustered: false };
 
-    /// A guess at how long it needs to take in so many jobs and come to rest.
+    /// A guess at how long it needs to take in so many jobs and to warm up.
     pub fn lead(self, jobs: u32) -> Millis {
         match self {
-            Self::Belfry(_) => 1500 + Millis::from(jobs) / 12,
+            Self::Belfry(_) => 3200 + Millis::from(jobs + jobs.min(WARM_UP_JOBS)) / 16,
             Self::Quartz { clustered: true } => 10_000 + Millis::from(jobs) * 3 / 2,
-            Self::Quartz { clustered: false } => 6000 + Millis::from(jobs) / 40,
+            Self::Quartz { clustered: false } => 6500 + Millis::from(jobs) / 40,
         }
     }
 }
@@ -116,11 +122,12 @@ pub async fn trial(contender: Contender, load: Load, patience: Patience) -> Tria
         }
     };
     assert!(trial.started <= load.due(), "{contender} started runs twice: {trial:?}");
-    let cpu = trial.cpu.map(|cpu| cpu.as_nanos() as u64 / trial.started.max(1));
     let verdict = if trial.is_sustained() { "on time" } else { "behind" };
     let (jobs, rounds, started) = (count(load.jobs), load.rounds, count(trial.started));
     let [median, p99, worst] = [trial.median, trial.p99, trial.worst].map(span);
-    eprintln!("{contender}, {jobs} jobs × {rounds}: {verdict}; {started} started, p50 {median}, p99 {p99}, last {worst} {cpu:?}");
+    eprintln!(
+        "{contender}, {jobs} jobs × {rounds}: {verdict}; {started} started, p50 {median}, p99 {p99}, last {worst}"
+    );
     trial
 }
 
@@ -146,17 +153,21 @@ async fn quartz(clustered: bool, load: Load, lead: Millis, patience: Patience) -
 
 async fn belfry(setup: Setup, load: Load, lead: Millis, patience: Patience) -> Option<Trial> {
     let rig = Rig::start(setup).await;
-    let first = first_round(lead);
+    let (warm_up, first) = (Load::each_second(load.jobs.min(WARM_UP_JOBS), 2), first_round(lead));
     rig.apply(rig.jobs("job", load, first)).await;
+    rig.apply(rig.jobs("warm-up", warm_up, first - 3000)).await;
+    let warmed_up = (time::now() < first - 3000).then_some(warm_up.due())?;
+    wait_until_time(first - 1000).await;
+    let earlier = rig.wait_for_answers(warmed_up).await;
     be_ready_for(first).await.then_some(())?;
     let cpu = || {
         let etcd = rig.cluster.etcd().members.iter().map(|member| gauges::cpu(member)).sum();
-        [gauges::cpu(rig.scheduler() as &Process), etcd, gauges::cpu(&rig.agent)]
+        [gauges::cpu(rig.scheduler()), etcd, gauges::cpu(&rig.agent)]
     };
     let before = cpu();
     let mut trial = watch(&rig.tally, load, first, patience).await;
     if trial.is_sustained() {
-        let succeeded = rig.wait_for_answers(load.due()).await.succeeded;
+        let succeeded = rig.wait_for_answers(earlier.all() + load.due()).await.succeeded - earlier.succeeded;
         trial.kept_up = succeeded * 1000 >= load.due() * 999;
     }
     let after = cpu();
@@ -175,17 +186,17 @@ pub async fn watch(tally: &str, load: Load, first: Millis, patience: Patience) -
     let kept_up = loop {
         sleep(Duration::from_millis(500)).await;
         let judged = time::now() - KNOWN_AFTER;
-        if tally.read().started(..) >= load.due() {
+        if tally.read().started(first..) >= load.due() {
             break true;
         }
         let rounds = ((judged - first).div_euclid(load.period) + 1).clamp(0, load.rounds.into()) as u64;
-        let late = (rounds * u64::from(load.jobs)).saturating_sub(tally.on_time(..=judged));
+        let late = (rounds * u64::from(load.jobs)).saturating_sub(tally.on_time(first..=judged));
         match patience {
             Patience::WhileOnTime if late * 90 > load.due() => break false,
             Patience::WhileOnTime if judged > last + 1000 => break true,
-            _ => assert!(judged < last + LONGEST_WAIT, "only {} runs of {load:?} started", tally.started(..)),
+            _ => assert!(judged < last + LONGEST_WAIT, "only {} runs of {load:?} started", tally.started(first..)),
         }
     };
-    let [median, p99, worst] = [0.5, 0.99, 1.0].map(|share| tally.lateness(.., share));
-    Trial { load, started: tally.started(..), median, p99, worst, kept_up, cpu: Default::default() }
+    let [median, p99, worst] = [0.5, 0.99, 1.0].map(|share| tally.lateness(first.., share));
+    Trial { load, started: tally.started(first..), median, p99, worst, kept_up, cpu: Default::default() }
 }

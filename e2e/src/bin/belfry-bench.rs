@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use belfry_common::time::parse_duration;
-use belfry_e2e::bench::{self, Part, Plan, roles};
+use belfry_e2e::bench::{self, Contender, Load, Part, Patience, Plan, roles};
 use clap::{Parser, Subcommand, ValueEnum, value_parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -31,12 +31,44 @@ struct Args {
 
 #[derive(Subcommand)]
 enum Role {
+    /// Put one load on one contender, say to take a profile
+    Trial {
+        who: Who,
+        /// Jobs that are due each second
+        #[arg(value_parser = value_parser!(u32).range(1..=1_000_000))]
+        jobs: u32,
+        #[arg(value_parser = value_parser!(u32).range(1..=3600))]
+        seconds: u32,
+    },
     #[command(hide = true)]
     Work { tally: String },
     #[command(hide = true)]
     Serve { address: String, tally: String },
-    #[command(hide = true)]
-    Try { who: String, jobs: u32, rounds: u32 },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Who {
+    Handler,
+    Http,
+    Shell,
+    Archive,
+    ThreeMembers,
+    QuartzClustered,
+    QuartzInMemory,
+}
+
+impl From<Who> for Contender {
+    fn from(who: Who) -> Self {
+        match who {
+            Who::Handler => Self::BELFRY,
+            Who::Http => Self::HTTP,
+            Who::Shell => Self::SHELL,
+            Who::Archive => Self::ARCHIVE,
+            Who::ThreeMembers => Self::THREE_MEMBERS,
+            Who::QuartzClustered => Self::CLUSTERED,
+            Who::QuartzInMemory => Self::IN_MEMORY,
+        }
+    }
 }
 
 fn parse_soak(text: &str) -> Result<Duration, String> {
@@ -50,19 +82,8 @@ async fn main() -> anyhow::Result<ExitCode> {
     match role {
         Some(Role::Work { tally }) => roles::work(&tally).await?,
         Some(Role::Serve { address, tally }) => roles::serve(&address, &tally).await?,
-        Some(Role::Try { who, jobs, rounds }) => {
-            use bench::*;
-            let h = Setup::HANDLER;
-            let who = match &*who {
-                "h" => Contender::BELFRY,
-                "3" => Contender::Belfry(Setup { members: 3, ..h }),
-                "a" => Contender::Belfry(Setup { archive: true, ..h }),
-                "http" => Contender::Belfry(Setup { action: Action::Http, ..h }),
-                "sh" => Contender::Belfry(Setup { action: Action::Shell, ..h }),
-                "qc" => Contender::CLUSTERED,
-                _ => Contender::IN_MEMORY,
-            };
-            trial(who, Load::each_second(jobs, rounds), Patience::WhileOnTime).await;
+        Some(Role::Trial { who, jobs, seconds }) => {
+            bench::trial(who.into(), Load::each_second(jobs, seconds), Patience::WhileOnTime).await;
         }
         None => {
             // Each of a thousand agents takes a few.

@@ -74,7 +74,9 @@ impl Ledger {
     /// Returns the promises that the commit breaks.
     pub fn record(&mut self, commit: &Commit, trace: Option<(Time, usize)>) -> Vec<String> {
         let mut breaches = Vec::new();
-        let Ok(Batch { meta: Some(meta), changed: Some(mut changed), .. }) = belfry_scheduler::state::decode_batch(commit.number, &commit.batch) else {
+        let Ok(Batch { meta: Some(meta), changed: Some(mut changed), .. }) =
+            belfry_scheduler::state::decode_batch(commit.number, &commit.batch)
+        else {
             return vec!["a batch cannot be read".into()];
         };
         if commit.batch.len() > COMMIT_BYTES || commit.definitions.len() > COMMIT_DEFINITIONS {

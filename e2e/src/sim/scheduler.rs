@@ -45,6 +45,7 @@ pub fn start(world: &World, index: usize) {
         engine: engine::Config { name, archive: false, history_bytes: 1 << 20 },
         tokens: Default::default(),
         clock: Arc::new(move || Now { wall: clock.clock(host), mono: (origin + clock.now()).as_millis() as u64 }),
+        alarm: belfry_scheduler::node::Alarm::of_tokio,
         seed,
     };
     let node = Node::new(Arc::new(Client { world: world.clone(), index }), config);

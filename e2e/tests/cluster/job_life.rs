@@ -162,3 +162,29 @@ async fn output_can_be_followed_while_the_run_is_going() {
     assert_eq!(follower.wait_for_exit().await, 0);
     assert!(follower.log().contains("first\nsecond\n"), "{}", follower.log());
 }
+
+#[tokio::test]
+async fn the_list_of_failing_jobs_follows_results_edits_and_restarts() {
+    let cluster = Cluster::embedded().await;
+    cluster.start_agent("a", &[]).await;
+    let listed = async |flags: &[&str]| -> Vec<String> {
+        let list = cluster.cli.json(&[&["job", "list"], flags].concat()).await;
+        list["jobs"].as_array().unwrap().iter().map(|job| job["name"].as_str().unwrap().into()).collect()
+    };
+    let run = async |job: &str, state| cluster.api.wait_for_end(&cluster.api.start_run(job).await, state).await;
+    let jobs = "[{name: a, shell: 'false'}, {name: b, shell: 'false'}, {name: c, shell: 'false'}, {name: d, shell: x}]";
+    cluster.cli.apply(jobs).await;
+    for job in ["a", "b", "c"] {
+        run(job, RunState::Failed).await;
+    }
+    assert_eq!(listed(&["--state", "failing"]).await, ["a", "b", "c"]);
+    assert_eq!(listed(&["--state", "failing", "--limit", "2"]).await, ["a", "b"]);
+
+    cluster.cli.apply("[{name: a, shell: 'true'}, {name: d, shell: x, alerts: {succeed_every: 1s}}]").await;
+    run("a", RunState::Succeeded).await;
+    cluster.cli.ok(&["job", "delete", "b"]).await;
+    wait_until("d is overdue", async || listed(&["--state", "failing"]).await == ["c", "d"]).await;
+    cluster.schedulers[0].restart();
+    cluster.schedulers[0].wait_ready().await;
+    assert_eq!(listed(&["--state", "failing"]).await, ["c", "d"]);
+}

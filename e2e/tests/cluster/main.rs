@@ -7,6 +7,7 @@ mod access;
 mod agents;
 mod alerts;
 mod backup;
+mod benchmark;
 mod chains;
 mod console;
 mod crontab;

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use belfry_common::{job::{self, HIDDEN}, name::JobName};
+use belfry_common::{
+    job::{self, HIDDEN},
+    name::JobName,
+};
 use belfry_proto::{
-    v1::{self, JobCondition, Role, RunState, channel::Target, job_service_server::JobService},
+    v1::{self, JobCondition, Role, channel::Target, job_service_server::JobService},
     wkt::Empty,
 };
 use tonic::{Request, Response};
@@ -51,7 +54,8 @@ impl JobService for Api {
             };
             let state = engine.state();
             let show = |_: &_, uid| Some(&*state.jobs[uid]).filter(keeps).map(|job| view::job(engine, job));
-            let (jobs, next_page_token) = page.fill(page.rest(&state.names, group.as_deref()), show);
+            let names = if condition == JobCondition::Failing { &state.may_be_failing } else { &state.names };
+            let (jobs, next_page_token) = page.fill(page.rest(names, group.as_deref()), show);
             Ok(v1::ListJobsResponse { jobs, next_page_token })
         })
         .await
@@ -246,10 +250,7 @@ fn is_in(engine: &Engine, job: &Job, condition: JobCondition) -> bool {
         JobCondition::Unspecified => true,
         JobCondition::Active => !job.is_paused(),
         JobCondition::Paused => job.is_paused(),
-        JobCondition::Failing => {
-            matches!(job.progress.last_state(), RunState::Failed | RunState::TimedOut | RunState::Lost)
-                || view::is_overdue(engine, job)
-        }
+        JobCondition::Failing => job.last_run_went_wrong() || view::is_overdue(engine, job),
     }
 }
 
@@ -309,7 +310,7 @@ fn validate_all(caller: &Caller, request: v1::ApplyJobsRequest) -> Result<ApplyR
             "job",
             request.jobs,
             |job| &job.name,
-            |job| job::validate(job).map(|valid| (valid.name.clone(), valid)),
+            |job| job::validate(job).map(|valid| (valid.name.clone(), Box::new(valid))),
         )?,
         calendars: gather(caller, "calendar", request.calendars, |calendar| &calendar.name, job::validate_calendar)?,
         channels: gather(caller, "channel", request.channels, |channel| &channel.name, job::validate_channel)?,

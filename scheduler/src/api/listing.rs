@@ -91,9 +91,9 @@ fn look(engine: &Engine, filter: &RunFilter, before: u64, size: usize) -> Stored
         Some(job) => {
             let mut ids: Vec<_> = job.history.iter().chain(&job.live).copied().filter(|&id| id < before).collect();
             ids.sort_unstable();
-            fill(engine, filter, ids.into_iter().rev().map(|id| &*state.runs[&id]), size)
+            fill(engine, filter, ids.into_iter().rev().map(|id| &state.runs[&id]), size)
         }
-        None => fill(engine, filter, state.runs.range(..before).rev().map(|(_, run)| &**run), size),
+        None => fill(engine, filter, state.runs.among(..before).rev(), size),
     };
     let has_lost_runs = |job: &Job| {
         let kept: u64 = job.history.iter().map(|id| state.runs[id].status.more + 1).sum();

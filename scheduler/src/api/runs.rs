@@ -6,14 +6,7 @@ use futures::stream;
 use tonic::{Request, Response};
 
 use super::{Answer, Api, Feed, address, authorize, group_filter, instant, page::Page, request_id};
-use crate::{
-    access::Caller,
-    engine::Engine,
-    node::RunFilter,
-    refusal::Refusal,
-    state::Run,
-    view,
-};
+use crate::{access::Caller, engine::Engine, node::RunFilter, refusal::Refusal, state::Run, view};
 
 #[tonic::async_trait]
 impl RunService for Api {
@@ -174,7 +167,7 @@ fn filter(caller: &Caller, job: &str, group: String) -> Result<RunFilter, Refusa
 
 /// Another group's run looks like none at all.
 fn stored<'a>(engine: &'a Engine, caller: &Caller, id: u64) -> Option<&'a Run> {
-    engine.state().runs.get(&id).map(|run| &**run).filter(|run| caller.sees(run.group()))
+    engine.state().runs.get(&id).filter(|run| caller.sees(run.group()))
 }
 
 fn unknown(id: u64) -> Refusal {

@@ -109,13 +109,13 @@ fn exchange(engine: &mut Engine, written: &Written, latest: u64) -> Taken {
     if let Some(&(last, _)) = written.last() {
         // A full store may have dropped some of them while they were on their way.
         let state = engine.state();
-        let gone = written.iter().filter(|(stamp, id)| *stamp > state.meta.archived && !state.runs.contains_key(id));
+        let gone = written.iter().filter(|(stamp, id)| *stamp > state.meta.archived && state.runs.get(id).is_none());
         engine.mark_rescued(gone.count() as u64);
         engine.mark_archived(last);
     }
     let state = engine.state();
     // An archive that is new, or lost its latest writes in a failover, gets what the store still has.
-    let mut backlog = state.ended.range(state.meta.archived.min(latest) + 1..).map(|(_, id)| &*state.runs[id]);
+    let mut backlog = state.ended.range(state.meta.archived.min(latest) + 1..).map(|(_, id)| &state.runs[id]);
     let (mut runs, mut bytes) = (Vec::new(), 0);
     while runs.len() < BATCH_RUNS
         && bytes < BATCH_BYTES

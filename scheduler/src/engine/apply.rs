@@ -24,7 +24,7 @@ pub(super) const DEFAULT_CHANNEL: &str = "default";
 /// Definitions that are valid by themselves.
 #[derive(Default)]
 pub struct Request {
-    pub jobs: BTreeMap<JobName, ValidJob>,
+    pub jobs: BTreeMap<JobName, Box<ValidJob>>,
     pub calendars: BTreeMap<JobName, v1::Calendar>,
     pub channels: BTreeMap<JobName, v1::Channel>,
     pub prune_group: Option<String>,
@@ -156,7 +156,11 @@ impl Engine {
     /// Checks the request against what is stored, and changes nothing.
     pub fn plan(&self, mut request: Request) -> Result<Plan, Refusal> {
         let state = &self.state;
-        let scope = Scope { state, jobs: request.jobs.iter().collect(), request: Some(&request) };
+        let scope = Scope {
+            state,
+            jobs: request.jobs.iter().map(|(name, job)| (name, &**job)).collect(),
+            request: Some(&request),
+        };
         request.jobs.values().try_for_each(|valid| scope.check_references(valid))?;
         scope.check_cycles()?;
         let order = parents_first(request.jobs.keys().cloned(), |name| scope.parents(name));
@@ -199,7 +203,7 @@ impl Engine {
             plan.add("Channel", &name, outcome, warnings, Step::PutChannel(name.clone(), record));
         }
         for (name, valid) in order.iter().filter_map(|name| request.jobs.remove_entry(name)) {
-            plan.add("Job", &name, self.outcome_for(&valid), valid.warnings.clone(), Step::PutJob(Box::new(valid)));
+            plan.add("Job", &name, self.outcome_for(&valid), valid.warnings.clone(), Step::PutJob(valid));
         }
         plan.results.append(&mut pruning.results);
         plan.steps.append(&mut pruning.steps);

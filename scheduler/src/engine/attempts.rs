@@ -87,9 +87,9 @@ impl Engine {
             idempotency_key: format!("{:08x}-{}-{index}", self.state.meta.uid as u32, RunId(root)),
             params,
             action: spec.action.map(|action| match action {
-                Action::Shell(shell) => start::Action::Shell(shell),
-                Action::Exec(exec) => start::Action::Exec(exec),
-                Action::Http(http) => start::Action::Http(http),
+                Action::Shell(shell) => start::Action::Shell(shell.into()),
+                Action::Exec(exec) => start::Action::Exec(exec.into()),
+                Action::Http(http) => start::Action::Http(http.into()),
                 Action::Handler(handler) => start::Action::Handler(handler),
             }),
             timeout: policy.timeout.map(time::to_proto_duration),

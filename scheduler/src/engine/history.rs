@@ -2,7 +2,11 @@
 
 use std::collections::VecDeque;
 
-use belfry_common::{limits::shorten, name::JobName, time::{self, HOUR}};
+use belfry_common::{
+    limits::shorten,
+    name::JobName,
+    time::{self, HOUR},
+};
 use belfry_proto::{store, v1};
 use rustc_hash::FxHashMap;
 
@@ -98,7 +102,7 @@ impl Engine {
 
     /// Ended runs that the archive has yet to take, in the order of their `ended` stamps. A run comes again if it changes.
     pub fn archive_backlog(&self) -> impl Iterator<Item = &Run> {
-        self.state.ended.range(self.state.meta.archived + 1..).map(|(_, id)| &*self.state.runs[id])
+        self.state.ended.range(self.state.meta.archived + 1..).map(|(_, id)| &self.state.runs[id])
     }
 
     pub fn archive_backlog_len(&self) -> usize {

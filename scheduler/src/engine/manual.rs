@@ -61,7 +61,7 @@ impl Engine {
 
     /// Cancelling a cancelled run is no error, so that the call can be repeated.
     pub fn cancel_run(&mut self, actor: &str, id: u64) -> Result<(), Refusal> {
-        self.state.runs.get(&id).map_or(Ok(()), |run| Self::check_cancel(run))?;
+        self.state.runs.get(&id).map_or(Ok(()), Self::check_cancel)?;
         self.stop(id, format!("cancelled by {actor}"));
         self.review(id);
         Ok(())
@@ -106,7 +106,7 @@ impl Engine {
             return refuse(format!("run {} is retrying it already", RunId(going)));
         }
         // The old run's state never changes, so it does not show what a retry has done since.
-        let later = job.history.iter().filter(|&&other| other > old.id).map(|other| &*self.state.runs[other]);
+        let later = job.history.iter().filter(|&&other| other > old.id).map(|other| &self.state.runs[other]);
         let did_some = |retry: &&Run| {
             retry.origin.root == root && retry.shards.iter().any(|shard| shard.state() == RunState::Succeeded)
         };

@@ -85,6 +85,7 @@ pub struct Config {
 pub struct Effects {
     pub messages: FxHashMap<Link, LeaderMessage>,
     pub closes: Vec<(Link, Refusal)>,
+    /// In any order, and with repeats.
     pub changed_runs: Vec<u64>,
     pub events: Vec<Event>,
     pub tokens_changed: bool,
@@ -220,8 +221,9 @@ impl Engine {
         &self.state
     }
 
-    pub fn into_state(self) -> State {
-        self.state
+    /// The engine is of no more use after this.
+    pub fn take_state(&mut self) -> State {
+        take(&mut self.state)
     }
 
     pub fn now(&self) -> Now {
@@ -341,7 +343,7 @@ impl Engine {
     }
 
     fn first_due(&self) -> Option<(Millis, Uid)> {
-        self.state.agenda.first().copied().filter(|_| !self.store_nearly_full && !self.state.meta.restoring)
+        self.state.first_on_agenda().filter(|_| !self.store_nearly_full && !self.state.meta.restoring)
     }
 
     fn is_full(&self) -> bool {
@@ -368,7 +370,7 @@ impl Engine {
 
     /// Notes that a job's progress changed.
     fn touch_job(&mut self, uid: Uid) {
-        self.journal.note_job(&self.state, uid);
+        self.journal.note_job(&mut self.state, uid);
         self.state.reschedule(uid);
     }
 

@@ -45,10 +45,14 @@ impl Engine {
         }
         engine.flush_activity();
 
-        let mut state = engine.into_state();
-        let passing_on: Vec<_> =
-            state.runs.values_mut().filter_map(|run| run.status.handoff.take().map(|_| run.id)).collect();
-        passing_on.into_iter().for_each(|id| state.index_run(id));
+        let mut state = engine.take_state();
+        let passing_on = state.runs.among(..).filter(|run| run.status.handoff.is_some());
+        for id in passing_on.map(|run| run.id).collect::<Vec<_>>() {
+            if let Some(run) = state.runs.get_mut(&id) {
+                run.status.handoff = None;
+            }
+            state.index_run(id);
+        }
         // This cluster's archive may be another one, which has none of these runs.
         (state.channels, state.alerts, state.meta.archived) = (channels, Default::default(), 0);
         (state, live.len())

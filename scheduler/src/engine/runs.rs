@@ -235,7 +235,8 @@ impl Engine {
 
     /// Picks up the runs that the previous leader left.
     pub(super) fn adopt_runs(&mut self) {
-        for (&id, run) in &self.state.runs {
+        for run in self.state.runs.among(..) {
+            let id = run.id;
             if run.has_ended() {
                 self.work.extend(run.status.handoff.map(|_| Work::Handoff(id)));
                 continue;

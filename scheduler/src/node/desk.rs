@@ -49,6 +49,13 @@ pub(super) enum FromAgent {
     Closed(Link),
 }
 
+impl FromAgent {
+    pub fn is_bare_heartbeat(&self) -> bool {
+        let bare = |heartbeat| AgentMessage { heartbeat, ..Default::default() };
+        matches!(self, Self::Message(_, message) if *message == bare(message.heartbeat))
+    }
+}
+
 pub(super) struct Watcher {
     pub filter: RunFilter,
     pub runs: mpsc::Sender<v1::Run>,

@@ -138,13 +138,14 @@ impl Node {
         self.publish(Leadership::There(leader));
         let mut end = std::pin::pin!(store.await_end(term));
         loop {
-            tokio::select! {
-                            biased;
-                            () = &mut end => return Ok(()),
-                            followed = replica.follow(store) => if followed? {
-             self.publish_tokens(&replica.state);
-            },
-                        }
+            let tokens_changed = tokio::select! {
+                biased;
+                () = &mut end => return Ok(()),
+                followed = replica.follow(store) => followed?,
+            };
+            if tokens_changed {
+                self.publish_tokens(&replica.state);
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::{
-    Node, Restore,
+    Alarm, Node, Restore,
     desk::{Call, Desk, FromAgent, Inbox, Reply, Request, ToAgent, Watcher},
     report::Reporter,
 };
@@ -26,6 +26,10 @@ const MESSAGES_PER_STEP: usize = 4096;
 /// Calls that one step takes, and the milliseconds after which it takes no more: a flood must not make jobs late.
 const CALLS_PER_STEP: usize = 256;
 const CALL_TIME: u64 = 20;
+/// The least milliseconds between a step and one that only answers heartbeats. Each costs the store a transaction.
+const HEARTBEATS_APART: u64 = 25;
+/// A state with more jobs than this takes long enough to free to hold up a handover.
+const MANY_JOBS: usize = 10_000;
 const MAX_WATCHERS: usize = 2000;
 const RETRY: Duration = Duration::from_millis(50);
 
@@ -34,8 +38,9 @@ type RestoreReply = tokio::sync::oneshot::Sender<Result<(), Refusal>>;
 struct Loop {
     engine: Engine,
     inbox: Inbox,
-    /// The input that ended the wait.
-    first_message: Option<FromAgent>,
+    alarm: Alarm,
+    /// What came during the wait. All but the last are bare heartbeats.
+    messages: VecDeque<FromAgent>,
     calls: VecDeque<Call>,
     replies: Vec<Reply>,
     sessions: FxHashMap<Link, (Caller, ToAgent)>,
@@ -90,7 +95,8 @@ impl Node {
         let mut this = Loop {
             engine,
             inbox,
-            first_message: None,
+            alarm: (config.alarm)(),
+            messages: VecDeque::new(),
             calls: VecDeque::new(),
             replies: Vec::new(),
             sessions: FxHashMap::default(),
@@ -118,7 +124,7 @@ impl Node {
                 _ = restored.take().map(|reply| reply.send(Ok(())));
             }
             if let Some((restore, reply)) = this.restore.take() {
-                return Ok((this.engine.into_state(), restore, reply));
+                return Ok((this.engine.take_state(), restore, reply));
             }
             this.wait(self).await;
         }
@@ -155,17 +161,36 @@ impl Node {
     }
 }
 
-impl Loop {
-    async fn wait(&mut self, node: &Node) {
-        let idle = self.engine.idle_for(node.now());
-        if idle.is_zero() || !self.calls.is_empty() || self.first_message.is_some() {
-            return tokio::task::yield_now().await;
+impl Drop for Loop {
+    fn drop(&mut self) {
+        let state = self.engine.take_state();
+        if state.jobs.len() > MANY_JOBS {
+            _ = std::thread::Builder::new().spawn(|| drop(state));
         }
-        tokio::select! {
-            biased;
-            Some(message) = self.inbox.agents.recv() => self.first_message = Some(message),
-            Some(request) = self.inbox.requests.recv() => self.accept(request),
-            () = sleep(idle) => {}
+    }
+}
+
+impl Loop {
+    /// Returns when another step is called for.
+    async fn wait(&mut self, node: &Node) {
+        tokio::task::yield_now().await;
+        while self.calls.is_empty() && self.restore.is_none() && self.messages.len() < MESSAGES_PER_STEP {
+            let now = node.now();
+            let patience = match self.messages.back() {
+                None => u64::MAX,
+                Some(last) if last.is_bare_heartbeat() => self.engine.now().mono + HEARTBEATS_APART,
+                Some(_) => return,
+            };
+            let idle = self.engine.idle_for(now).min(Duration::from_millis(patience.saturating_sub(now.mono)));
+            if idle.is_zero() {
+                return;
+            }
+            tokio::select! {
+                biased;
+                Some(message) = self.inbox.agents.recv() => self.messages.push_back(message),
+                Some(request) = self.inbox.requests.recv() => self.accept(request),
+                () = self.alarm.wait(idle) => return,
+            }
         }
     }
 
@@ -205,7 +230,7 @@ impl Loop {
             if !self.engine.takes_input() {
                 return;
             }
-            match self.first_message.take().or_else(|| self.inbox.agents.try_recv().ok()) {
+            match self.messages.pop_front().or_else(|| self.inbox.agents.try_recv().ok()) {
                 None => return,
                 Some(FromAgent::Opened(link, caller, to_agent)) => drop(self.sessions.insert(link, (caller, to_agent))),
                 Some(FromAgent::Message(link, message)) => {
@@ -263,6 +288,7 @@ impl Loop {
         if !self.watchers.is_empty() {
             let mut changed = effects.changed_runs;
             changed.sort_unstable();
+            changed.dedup();
             let runs: Vec<_> = changed.iter().filter_map(|id| state.runs.get(id)).collect();
             self.watchers.retain(|watcher| {
                 let mut wanted = runs.iter().filter(|run| watcher.filter.keeps(run));

@@ -1,8 +1,9 @@
 //! A scheduler's life: follow the store, win an election, lead.
 //!
-//! All of it is one future that spawns nothing and reaches the world only through a [`Store`], a [`Clock`] and
+//! All of it is one future that spawns no task and reaches the world only through a [`Store`], a [`Clock`] and
 //! channels. So a hung engine renews no lease, and a simulation can freeze or kill a node by not polling it.
 
+mod alarm;
 mod desk;
 mod election;
 mod lead;
@@ -22,6 +23,7 @@ use belfry_proto::store::Member;
 use tokio::sync::{Notify, watch};
 
 pub use self::{
+    alarm::Alarm,
     desk::{Desk, RunFilter, Session},
     restore::Restore,
 };
@@ -50,6 +52,7 @@ pub struct Config {
     /// Tokens that work without being stored.
     pub tokens: Tokens,
     pub clock: Clock,
+    pub alarm: fn() -> Alarm,
     pub seed: u64,
 }
 

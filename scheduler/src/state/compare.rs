@@ -20,7 +20,8 @@ impl State {
             |state| state.calendars.values().map(|entry| (&entry.calendar, entry.since));
             |state| &state.channels;
             |state| &state.tokens;
-            |state| &state.runs;
+            |state| &state.may_be_failing;
+            |state| state.runs.among(..);
             |state| &state.ended;
             |state| &*state.agents;
             |state| &*state.locks;

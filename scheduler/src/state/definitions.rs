@@ -113,7 +113,7 @@ impl State {
         self.group(calendar.group()).filter(|job| job.definition.calendar_name() == Some(calendar.name()))
     }
 
-    fn put_job(&mut self, definition: Definition) -> Result<(), String> {
+    fn put_job(&mut self, mut definition: Definition) -> Result<(), String> {
         let (uid, name) = (definition.record.uid, definition.name.clone());
         if let Some(other) = self.jobs.get(&uid).filter(|other| *other.name() != name) {
             return Err(format!("it has the uid of job {}", other.name()));
@@ -129,9 +129,12 @@ impl State {
         for parent in &definition.after {
             self.children.entry(parent.clone()).or_default().insert(uid);
         }
+        self.policies.share(&mut definition.policy);
+        self.needs.share(&mut definition.need);
+        self.places += 1;
         match self.jobs.get_mut(&uid) {
             Some(job) => job.definition = definition,
-            None => drop(self.jobs.insert(uid, Box::new(Job::new(definition)))),
+            None => drop(self.jobs.insert(uid, Box::new(Job::new(definition, self.places)))),
         }
         self.names.insert(name, uid);
         self.attach_calendar(uid);
@@ -158,6 +161,7 @@ impl State {
     fn remove_job(&mut self, name: &JobName) {
         if let Some(uid) = self.names.remove(name) {
             self.wake_at(uid, None);
+            self.may_be_failing.remove(name);
             self.forget_parents(uid);
             self.jobs.remove(&uid);
         }

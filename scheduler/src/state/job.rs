@@ -8,7 +8,7 @@ use std::{
 use belfry_common::{job::Policy, name::JobName, schedule::Schedule, time::Millis};
 use belfry_proto::{
     store::{self, Extras, Progress},
-    v1::{self, AlertEvent, job::Action},
+    v1::{self, AlertEvent, RunState, job::Action},
 };
 use prost::Message;
 
@@ -29,6 +29,12 @@ pub struct Job {
     pub(super) wake: Option<Millis>,
     /// The position that `next` was found from.
     pub(super) next_from: Option<Millis>,
+    /// Jobs that are due together fire in the order of their places, which is the order that they lie in in memory.
+    pub(super) place: u64,
+    /// The last batch in which this leader writes its progress.
+    pub(super) written: u64,
+    /// Whether the index of that name has it.
+    pub(super) may_be_failing: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -42,7 +48,7 @@ pub struct Occurrence {
 pub struct Definition {
     pub name: JobName,
     pub record: store::JobDefinition,
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     pub schedule: Option<Schedule>,
     pub need: Arc<Need>,
     pub after: Box<[JobName]>,
@@ -72,7 +78,7 @@ impl Definition {
         let schedule = spec.schedule.as_ref().map(Schedule::compile).transpose().map_err(|error| error.to_string())?;
         let after = spec.after.iter().map(|parent| JobName::new(name.group(), parent));
         let after = after.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
-        let policy = Policy::of(&spec);
+        let policy = Arc::new(Policy::of(&spec));
         let has_params = !spec.params.is_empty() || spec.shards.is_some_and(|shards| !shards.params.is_empty());
         let (action, handler, user) = match spec.action.as_ref().ok_or("it has no action")? {
             Action::Shell(shell) => ("shell", "", &*shell.user),
@@ -108,7 +114,7 @@ impl Definition {
 }
 
 impl Job {
-    pub(super) fn new(definition: Definition) -> Self {
+    pub(super) fn new(definition: Definition, place: u64) -> Self {
         let progress =
             Progress { job: definition.record.uid, position: definition.record.created, ..Default::default() };
         Self {
@@ -119,6 +125,9 @@ impl Job {
             history: VecDeque::new(),
             wake: None,
             next_from: None,
+            place,
+            written: 0,
+            may_be_failing: false,
         }
     }
 
@@ -136,6 +145,10 @@ impl Job {
 
     pub fn is_paused(&self) -> bool {
         self.definition.record.paused
+    }
+
+    pub fn last_run_went_wrong(&self) -> bool {
+        matches!(self.progress.last_state(), RunState::Failed | RunState::TimedOut | RunState::Lost)
     }
 
     pub fn extras(&mut self) -> &mut Extras {

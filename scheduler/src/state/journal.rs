@@ -1,24 +1,17 @@
-//! Turning the leader's changes into batches, and keeping the journal short.
-//!
-//! A checkpoint writes every record again, a slice with each batch. When it is through, the batches from before its
-//! start say nothing that later ones do not, and are deleted.
+//! Turning the leader's changes into batches.
 
-use std::{collections::BTreeMap, mem::take, ops::Bound};
+use std::{collections::BTreeMap, mem::take};
 
-use belfry_common::name::JobName;
-use belfry_proto::store::{Activity, Batch, Records, Removed};
+use belfry_proto::store::{Activity, Records, Removed};
 use bytes::Bytes;
 use prost::Message;
-use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Key, Run, State, Uid, batch::Packer};
+use super::{Key, Run, State, Uid, batch::Writer, checkpoint::Checkpoint};
 use crate::store::{COMMIT_DEFINITIONS, Commit};
 
 /// A batch takes no new work past this size. One step adds at most about 350 KiB, and a checkpoint's slice 350 more.
 const FULL_BYTES: usize = 512 * 1024;
 const SLICE_BYTES: std::ops::RangeInclusive<usize> = 32 * 1024..=256 * 1024;
-/// A checkpoint starts when twice the last one's size has been written since, or this much if that is more.
-const MIN_INTERVAL_BYTES: usize = 1024 * 1024;
 /// What a batch costs the store beside its own bytes.
 const BATCH_OVERHEAD: usize = 400;
 
@@ -26,37 +19,23 @@ const BATCH_OVERHEAD: usize = 400;
 #[derive(Default)]
 pub struct Journal {
     definitions: BTreeMap<String, Option<Bytes>>,
-    jobs: FxHashSet<Uid>,
-    runs: FxHashMap<u64, RunChange>,
+    jobs: Vec<Uid>,
+    /// In any order, and with repeats.
+    runs: Vec<(u64, RunChange)>,
+    removed_runs: Vec<u64>,
     meta: bool,
     /// An upper estimate of the size of all that.
     bytes: usize,
+    /// `None` before the first batch.
     checkpoint: Option<Checkpoint>,
-    /// What may still be written before the next checkpoint starts. A new leader starts one at once.
-    credit: usize,
-    packer: Packer,
+    writer: Writer,
 }
 
-#[derive(Default)]
-struct RunChange {
-    new: bool,
-    shards: Vec<u32>,
-}
-
-#[derive(Default)]
-struct Checkpoint {
-    first_batch: u64,
-    /// Runs with higher ids were written whole since the first batch.
-    last_run: u64,
-    bytes: usize,
-    stage: u8,
-    job: Option<JobName>,
-    /// The next run to write, and its next shard.
-    run: (u64, u32),
-    /// The last key written of the present table, by its type.
-    name: Option<String>,
-    id: Option<u64>,
-    hour: Option<(i64, String)>,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum RunChange {
+    New,
+    Status,
+    Shard(u32),
 }
 
 impl Journal {
@@ -74,37 +53,39 @@ impl Journal {
     }
 
     pub fn is_checkpointing(&self) -> bool {
-        self.checkpoint.is_some()
+        self.checkpoint.as_ref().is_some_and(Checkpoint::is_sweeping)
     }
 
     pub fn note_meta(&mut self) {
         self.meta = true;
     }
 
-    pub fn note_job(&mut self, state: &State, uid: Uid) {
-        if self.jobs.insert(uid) {
-            self.bytes +=
-                200 + state.jobs.get(&uid).and_then(|job| job.progress.extras.as_ref()).map_or(0, Message::encoded_len);
+    pub fn note_job(&mut self, state: &mut State, uid: Uid) {
+        let batch = state.head + 1;
+        if let Some(job) = state.jobs.get_mut(&uid).filter(|job| job.written != batch) {
+            job.written = batch;
+            self.jobs.push(uid);
+            self.bytes += 200 + job.progress.extras.as_ref().map_or(0, Message::encoded_len);
         }
     }
 
     pub fn note_new_run(&mut self, run: &Run) {
         self.bytes += run.origin.encoded_len();
-        self.note_run(run).new = true;
+        self.note_run(run, RunChange::New);
     }
 
     pub fn note_status(&mut self, run: &Run) {
-        self.note_run(run);
+        self.note_run(run, RunChange::Status);
     }
 
     pub fn note_shard(&mut self, run: &Run, index: u32) {
         self.bytes += run.shard(index).map_or(0, Message::encoded_len) + 4;
-        self.note_run(run).shards.push(index);
+        self.note_run(run, RunChange::Shard(index));
     }
 
     pub fn note_removed_run(&mut self, id: u64) {
         self.bytes += 8;
-        self.runs.entry(id).or_default();
+        self.removed_runs.push(id);
     }
 
     /// Counts bytes that go to an agent and not to the store, so that a step's messages are bounded like its batch.
@@ -112,9 +93,9 @@ impl Journal {
         self.bytes += bytes / 4;
     }
 
-    fn note_run(&mut self, run: &Run) -> &mut RunChange {
+    fn note_run(&mut self, run: &Run, change: RunChange) {
         self.bytes += 48 + run.status.reason.len();
-        self.runs.entry(run.id).or_default()
+        self.runs.push((run.id, change));
     }
 
     fn changed_bytes(&self, state: &State) -> usize {
@@ -132,124 +113,62 @@ impl Journal {
         self.definitions.len() >= COMMIT_DEFINITIONS || self.changed_bytes(state) >= FULL_BYTES
     }
 
-    /// The runs that the next batch holds.
+    /// The runs that the next batch holds, in any order and with repeats.
     pub fn changed_runs(&self) -> impl Iterator<Item = u64> {
-        self.runs.keys().copied()
+        self.runs.iter().map(|&(id, _)| id)
     }
 
     /// The next commit, unless there is nothing to write.
     pub fn cut(&mut self, state: &mut State) -> Option<Commit> {
         let changed_bytes = self.changed_bytes(state);
-        if changed_bytes == 0 && !self.meta && self.checkpoint.is_none() {
+        if changed_bytes == 0 && !self.meta && !self.is_checkpointing() {
             return None;
         }
         state.head += 1;
-        let (changed, removed) = self.take_changes(state);
-        if self.credit == 0 && self.checkpoint.is_none() {
-            self.checkpoint =
-                Some(Checkpoint { first_batch: state.head, last_run: state.meta.last_id, ..Default::default() });
+        self.write_changes(state);
+        let (checkpoint, mut through) = (self.checkpoint.get_or_insert_with(|| Checkpoint::at_once(state)), false);
+        if checkpoint.is_sweeping() {
+            let size = changed_bytes.clamp(*SLICE_BYTES.start(), *SLICE_BYTES.end());
+            self.writer.checkpoint(|writer| through = checkpoint.sweep(state, writer, size));
         }
-        let (mut slice, mut trim_below) = (None, 0);
-        if let Some(checkpoint) = &mut self.checkpoint {
-            let room = changed_bytes.clamp(*SLICE_BYTES.start(), *SLICE_BYTES.end());
-            if checkpoint.advance(state, slice.insert(Records::default()), room) {
-                trim_below = checkpoint.first_batch;
-                self.credit = (2 * checkpoint.bytes).max(MIN_INTERVAL_BYTES);
-                self.checkpoint = None;
-            }
-        }
-        let (meta, changed, removed) = (Some(state.meta), Some(changed), Some(removed));
-        let (batch, size) = self.packer.encode(Batch { meta, changed, checkpoint: slice, removed, packed: Vec::new() });
-        self.credit = self.credit.saturating_sub(size + BATCH_OVERHEAD);
-        Some(Commit {
-            number: state.head,
-            batch,
-            definitions: take(&mut self.definitions).into_iter().collect(),
-            trim_below,
-        })
+        checkpoint.note_written(self.writer.len() + BATCH_OVERHEAD);
+        let trim_below = if through { std::mem::replace(checkpoint, checkpoint.next(state)).first_batch } else { 0 };
+        let definitions = take(&mut self.definitions).into_iter().collect();
+        Some(Commit { number: state.head, batch: self.writer.finish(state.meta), definitions, trim_below })
     }
 
-    pub(super) fn take_changes(&mut self, state: &mut State) -> (Records, Removed) {
+    fn write_changes(&mut self, state: &mut State) {
         (self.bytes, self.meta) = (0, false);
-        let (mut records, mut removed) = (Records::default(), Removed::default());
-        records.jobs.extend(self.jobs.drain().filter_map(|uid| Some(state.jobs.get(&uid)?.progress.clone())));
-        for (id, mut change) in self.runs.drain() {
-            let Some(run) = state.runs.get(&id) else {
-                removed.runs.push(id);
-                continue;
-            };
-            change.shards.sort_unstable();
-            change.shards.dedup();
-            let shards = change.shards.iter().filter_map(|&index| run.shard(index).cloned());
-            records.runs.push(run.record(change.new, shards.collect()));
-        }
-        (records.agents, removed.agents) = state.agents.take_changes();
-        (records.locks, removed.locks) = state.locks.take_changes();
-        (records.changes, removed.changes) = state.changes.take_changes();
-        (records.requests, removed.requests) = state.requests.take_changes();
-        (records.alerts, removed.alerts) = state.alerts.take_changes();
-        let (activity, gone) = state.activity.take_changes();
-        records.activity = activity;
-        removed.activity.extend(gone.into_iter().map(|(hour, group)| Activity { group, hour, totals: None }));
-        (records, removed)
+        let (small, removed) = take_small_changes(state);
+        self.runs.sort();
+        self.runs.dedup();
+        self.writer.changed(|writer| {
+            self.jobs.drain(..).filter_map(|uid| state.jobs.get(&uid)).for_each(|job| writer.job(&job.progress));
+            for changes in self.runs.chunk_by(|a, b| a.0 == b.0) {
+                let Some(run) = state.runs.get(&changes[0].0) else { continue };
+                let shards = changes.iter().filter_map(|&(_, change)| match change {
+                    RunChange::Shard(index) => run.shard(index),
+                    RunChange::New | RunChange::Status => None,
+                });
+                writer.run(run, changes[0].1 == RunChange::New, |writer| shards.for_each(|shard| writer.shard(shard)));
+            }
+            writer.other_records(&small);
+        });
+        self.runs.clear();
+        self.writer.removed(&Removed { runs: take(&mut self.removed_runs), ..removed });
     }
 }
 
-impl Checkpoint {
-    /// Writes the next slice. Returns whether that was the last.
-    fn advance(&mut self, state: &State, into: &mut Records, size: usize) -> bool {
-        let room = &mut { size };
-        let finished = loop {
-            let through = match self.stage {
-                0 => self.sweep_jobs(state, into, room),
-                1 => self.sweep_runs(state, into, room),
-                2 => state.agents.sweep(&mut self.name, &mut into.agents, room),
-                3 => state.locks.sweep(&mut self.name, &mut into.locks, room),
-                4 => state.changes.sweep(&mut self.id, &mut into.changes, room),
-                5 => state.requests.sweep(&mut self.id, &mut into.requests, room),
-                6 => state.alerts.sweep(&mut self.id, &mut into.alerts, room),
-                7 => state.activity.sweep(&mut self.hour, &mut into.activity, room),
-                _ => break true,
-            };
-            if !through {
-                break false;
-            }
-            self.stage += 1;
-        };
-        self.bytes += size - *room;
-        finished
-    }
-
-    fn sweep_jobs(&mut self, state: &State, into: &mut Records, room: &mut usize) -> bool {
-        let from = self.job.take().map_or(Bound::Unbounded, Bound::Excluded);
-        for (name, uid) in state.names.range((from, Bound::Unbounded)) {
-            let progress = &state.jobs[uid].progress;
-            into.jobs.push(progress.clone());
-            *room = room.saturating_sub(progress.encoded_len() + 4);
-            if *room == 0 {
-                self.job = Some(name.clone());
-                return false;
-            }
-        }
-        true
-    }
-
-    fn sweep_runs(&mut self, state: &State, into: &mut Records, room: &mut usize) -> bool {
-        for (&id, run) in state.runs.range(self.run.0..).take_while(|(id, _)| **id <= self.last_run) {
-            let from = if id == self.run.0 { self.run.1 } else { 0 };
-            let mut record = run.record(from == 0, Vec::new());
-            *room = room.saturating_sub(record.encoded_len() + 4);
-            let mut rest = run.shards.iter().filter(|shard| shard.index >= from).peekable();
-            while let Some(shard) = rest.next_if(|_| *room > 0 || record.shards.is_empty()) {
-                *room = room.saturating_sub(shard.encoded_len() + 4);
-                record.shards.push(shard.clone());
-            }
-            into.runs.push(record);
-            if *room == 0 {
-                self.run = rest.next().map_or((id + 1, 0), |shard| (id, shard.index));
-                return false;
-            }
-        }
-        true
-    }
+/// What changed in the tables of small records, and what went.
+pub(super) fn take_small_changes(state: &mut State) -> (Records, Removed) {
+    let (mut records, mut removed) = (Records::default(), Removed::default());
+    (records.agents, removed.agents) = state.agents.take_changes();
+    (records.locks, removed.locks) = state.locks.take_changes();
+    (records.changes, removed.changes) = state.changes.take_changes();
+    (records.requests, removed.requests) = state.requests.take_changes();
+    (records.alerts, removed.alerts) = state.alerts.take_changes();
+    let (activity, gone) = state.activity.take_changes();
+    records.activity = activity;
+    removed.activity.extend(gone.into_iter().map(|(hour, group)| Activity { group, hour, totals: None }));
+    (records, removed)
 }

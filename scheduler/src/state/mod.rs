@@ -4,20 +4,24 @@
 //! that wins an election has nothing to build.
 
 mod batch;
+mod checkpoint;
 mod compare;
 mod definitions;
 mod job;
 mod journal;
 mod replay;
 mod run;
+mod runs;
+mod shared;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belfry_common::{name::JobName, time::Millis};
+use belfry_common::{job::Policy, name::JobName, time::Millis};
 use belfry_proto::{store, v1};
 use rustc_hash::FxHashMap;
 
+use self::shared::Shared;
 pub use self::{
     batch::decode_batch,
     definitions::{CalendarEntry, Key},
@@ -25,6 +29,7 @@ pub use self::{
     journal::Journal,
     replay::ReplayError,
     run::Run,
+    runs::Runs,
     table::Table,
 };
 
@@ -42,8 +47,10 @@ pub struct State {
 
     pub jobs: FxHashMap<Uid, Box<Job>>,
     pub names: BTreeMap<JobName, Uid>,
-    /// Jobs by when they next need attention.
-    pub agenda: BTreeSet<(Millis, Uid)>,
+    /// Jobs by when they next need attention, and then by their places.
+    pub(crate) agenda: BTreeSet<(Millis, u64, Uid)>,
+    /// The jobs whose last run went wrong, and those that can be overdue.
+    pub may_be_failing: BTreeMap<JobName, Uid>,
     /// For each job, those that have it in `after`.
     pub children: FxHashMap<JobName, BTreeSet<Uid>>,
     pub calendars: BTreeMap<JobName, CalendarEntry>,
@@ -54,7 +61,7 @@ pub struct State {
     /// Definitions that are left alone because they could not be read, and why.
     pub unreadable: BTreeMap<String, String>,
 
-    pub runs: BTreeMap<u64, Box<Run>>,
+    pub runs: Runs,
     /// The ids of ended runs, by their `ended` stamp.
     pub ended: BTreeMap<u64, u64>,
     /// The encoded size of the ended runs.
@@ -66,6 +73,11 @@ pub struct State {
     pub requests: Table<store::Request>,
     pub alerts: Table<store::Alert>,
     pub activity: Table<store::Activity>,
+
+    /// How many jobs have been given a place.
+    pub(crate) places: u64,
+    pub(crate) policies: Shared<Policy>,
+    pub(crate) needs: Shared<Need>,
 }
 
 impl State {
@@ -78,10 +90,16 @@ impl State {
         in_group(&self.names, group).map(|(_, uid)| &*self.jobs[uid])
     }
 
-    /// Brings a job's next occurrence and its place on the agenda up to date with its definition and progress.
+    /// Brings a job's next occurrence and its places in the indexes up to date with its definition and progress.
     pub fn reschedule(&mut self, uid: Uid) {
         if let Some(job) = self.jobs.get_mut(&uid) {
             job.find_next();
+            let may_be_failing = job.last_run_went_wrong() || job.policy().succeed_every.is_some();
+            match (std::mem::replace(&mut job.may_be_failing, may_be_failing), may_be_failing) {
+                (false, true) => drop(self.may_be_failing.insert(job.name().clone(), uid)),
+                (true, false) => drop(self.may_be_failing.remove(job.name())),
+                _ => {}
+            }
             let wake = job.next_wake(job.next.map(|next| next.due));
             self.wake_at(uid, wake);
         }
@@ -90,9 +108,14 @@ impl State {
     pub fn wake_at(&mut self, uid: Uid, wake: Option<Millis>) {
         let Some(job) = self.jobs.get_mut(&uid).filter(|job| job.wake != wake) else { return };
         if let Some(old) = std::mem::replace(&mut job.wake, wake) {
-            self.agenda.remove(&(old, uid));
+            self.agenda.remove(&(old, job.place, uid));
         }
-        self.agenda.extend(wake.map(|wake| (wake, uid)));
+        self.agenda.extend(wake.map(|wake| (wake, job.place, uid)));
+    }
+
+    /// The job that next needs attention, and when.
+    pub fn first_on_agenda(&self) -> Option<(Millis, Uid)> {
+        self.agenda.first().map(|&(wake, _, uid)| (wake, uid))
     }
 
     pub fn insert_run(&mut self, run: Run) {
@@ -100,7 +123,7 @@ impl State {
         if let Some(job) = self.jobs.get_mut(&run.origin.job_uid) {
             job.live.insert(job.live.partition_point(|&other| other < id), id);
         }
-        self.runs.insert(id, Box::new(run));
+        self.runs.insert(run);
         self.index_run(id);
     }
 
@@ -126,7 +149,7 @@ impl State {
 
     /// Forgets which small records have changed, for a state that is about to be written whole.
     pub fn forget_changes(&mut self) {
-        Journal::default().take_changes(self);
+        journal::take_small_changes(self);
     }
 
     pub fn remove_run(&mut self, id: u64) {

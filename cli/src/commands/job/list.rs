@@ -31,6 +31,9 @@ pub struct List {
     /// Only jobs in this state
     #[arg(long, ignore_case = true)]
     state: Option<State>,
+    /// Only the first so many, by name; 0 for all
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(i32).range(0..))]
+    limit: i32,
     #[command(flatten)]
     remote: Remote,
 }
@@ -61,7 +64,7 @@ impl List {
             true => "No jobs yet. Write one in a YAML file and run `belfry apply -f FILE`; its --help has an example.",
             false => "No job matches. `belfry job list` shows them all.",
         };
-        let jobs = self.remote.api()?.jobs(request).await?;
+        let jobs = self.remote.api()?.jobs(ListJobsRequest { page_size: self.limit, ..request }).await?;
         if self.remote.json() {
             return output::json_list("jobs", &jobs);
         }

@@ -111,6 +111,9 @@ fn yamls_traps_are_explained() {
         ("shell: &s ls\n---\nname: b\nshell: *s", 5, "anchors end at ---"),
         ("shell: &s {<<: *s}", 2, "no anchor before it"),
     ]);
+    for json in ["// c\n{\n  \"name\": \"a\"\n}", "/* c */\n[{\"name\": \"a\"}]"] {
+        assert_eq!(problems(json), ["jobs.yaml:1: a comment starts with #, not with // or /*"]);
+    }
     for crontab in ["0 2 * * * backup.sh\n", "*/5 * * * * poll.sh\n"] {
         assert!(problems(crontab)[0].contains("belfry import crontab"), "{crontab}");
     }

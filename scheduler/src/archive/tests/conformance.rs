@@ -160,7 +160,7 @@ async fn the_latest_gaps_are_kept(archive: &dyn Archive, cluster: u64) {
 
 async fn huge_runs_are_read_a_few_at_a_time(archive: &dyn Archive, cluster: u64) {
     let mut runs: Vec<_> = (0..3).map(|second| run(second, "g/a", Failed, &["x"])).collect();
-    runs.iter_mut().for_each(|run| run.shards[0].reason = "x".repeat(GET_BYTES / 2));
+    runs.iter_mut().for_each(|run| run.status.reason = "x".repeat(GET_BYTES / 2));
     put(archive, cluster, &runs).await;
     let (found, whole) = archive.get(cluster, runs.iter().map(|run| run.id).collect()).await.unwrap();
     assert_eq!((found.len(), found[0].id, whole), (2, runs[2].id, false));

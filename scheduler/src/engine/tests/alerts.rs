@@ -231,7 +231,7 @@ fn after_many_successes_a_failure_is_alerted_in_the_commit_that_records_it() {
     let changed =
         commit.filter_map(|batch: belfry_proto::store::Batch| batch.changed).find(|changed| !changed.alerts.is_empty());
     assert!(changed.unwrap().runs.iter().any(|run| run.id == id), "the result and its alert are one commit");
-    assert!(bench.engine.state().runs.len() < 1000);
+    assert!(bench.engine.state().runs.among(..).count() < 1000);
 }
 
 /// Applies a channel that only an admin may write, and says whether it may then post anywhere.

@@ -157,7 +157,7 @@ impl Bench {
         let read = jobfile::read(&[("jobs.yaml".into(), yaml.into())]).unwrap();
         let jobs = read.jobs.into_iter().map(|job| job::validate(job).unwrap());
         let mut request = Some(ApplyRequest {
-            jobs: jobs.map(|valid| (valid.name.clone(), valid)).collect(),
+            jobs: jobs.map(|valid| (valid.name.clone(), Box::new(valid))).collect(),
             calendars: read.calendars.into_iter().map(|calendar| job::validate_calendar(calendar).unwrap()).collect(),
             channels: read.channels.into_iter().map(|channel| job::validate_channel(channel).unwrap()).collect(),
             prune_group: group.map(String::from),
@@ -291,7 +291,7 @@ impl Bench {
 
     /// A job's runs, oldest first.
     pub fn runs(&self, job: &str) -> Vec<v1::Run> {
-        let (job, runs) = (name(job), self.engine.state().runs.values());
+        let (job, runs) = (name(job), self.engine.state().runs.among(..));
         runs.filter(|run| run.origin.job == job.as_str()).map(|run| view::run(&self.engine, run)).collect()
     }
 

@@ -351,6 +351,27 @@ fn a_restore_catches_nothing_up_even_for_a_job_that_was_backfilling() {
     bench.call(|engine| engine.backfill("ops", &name("j"), T0 - MINUTE, T0, "")).unwrap();
     let later = crate::engine::Now { wall: T0 + 5 * SECOND, mono: 0 };
     let (state, _) = crate::engine::Engine::close_gap(bench.check_copies(), T0, bench.config.clone(), later);
-    let answers: Vec<_> = state.runs.values().map(|run| (run.state(), run.status.more + 1)).collect();
+    let answers: Vec<_> = state.runs.among(..).map(|run| (run.state(), run.status.more + 1)).collect();
     assert_eq!(answers, [(Lost, 1), (Missed, 5)]);
+}
+
+#[test]
+fn correcting_a_wrong_clock_leaves_a_position_that_is_right() {
+    let mut bench = Bench::new("name: j\nschedule: {every: 1h}\nshell: x\nmisfire: {policy: skip}");
+    bench.attempts_never_end();
+    bench.fail_over(HOUR);
+    // The run ends under a wrong clock, in a step that is not allowed to fire: only `last_end` is far ahead.
+    bench.engine.set_store_nearly_full(true);
+    bench.now.wall += 5 * HOUR;
+    bench.pass(10);
+    let run = bench.runs("j")[0].id.parse::<belfry_common::name::RunId>().unwrap().0;
+    bench.disconnect("a");
+    bench.pass(2 * MINUTE);
+    assert_eq!(bench.run(run).state(), Lost);
+    bench.now.wall = T0 + HOUR - 5 * SECOND;
+    bench.pass(10);
+    bench.engine.set_store_nearly_full(false);
+    bench.connect("a");
+    bench.pass(MINUTE);
+    assert_eq!(bench.answers("j"), [(Lost, 1)]);
 }

@@ -122,3 +122,20 @@ fn many_agents_that_leave_at_once_do_not_overflow_a_batch() {
     bench.pass(5 * SECOND);
     assert_eq!(bench.engine.state().agents.values().filter(|agent| agent.left != 0).count(), 60);
 }
+
+#[test]
+fn a_checkpoint_passes_over_what_was_written_anyway() {
+    let busy: String = (0..200).map(|n| format!("---\nname: j{n}\nshell: x\nschedule: {{every: 1s}}\n")).collect();
+    let mut bench = Bench::new(&format!("name: quiet\nshell: x\n{busy}"));
+    bench.config.history_bytes = 50_000;
+    bench.fail_over(0);
+    bench.run_job("quiet");
+    let (quiet, first) = (bench.engine.state().job("default/quiet").unwrap().uid(), bench.engine.state().head);
+    bench.pass(MINUTE);
+    assert!(*bench.journal.keys().next().unwrap() > first + 20, "no checkpoint got through");
+    let batches = bench.journal.values().map(|batch| crate::state::decode_batch(0, batch).unwrap());
+    let swept: Vec<_> = batches.filter_map(|batch| batch.checkpoint).collect();
+    assert_eq!(swept.iter().flat_map(|slice| &slice.jobs).map(|job| job.job).collect::<Vec<_>>(), [quiet]);
+    assert!(swept.iter().all(|slice| slice.runs.is_empty()));
+    assert_eq!(bench.check_copies().jobs[&quiet].progress.totals.unwrap().succeeded, 1);
+}
