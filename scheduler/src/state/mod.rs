@@ -147,8 +147,9 @@ impl State {
         self.history_bytes += filed.1;
     }
 
-    /// Forgets which small records have changed, for a state that is about to be written whole.
+    /// Forgets what has changed and what was written, for a state that is about to be written whole to another journal.
     pub fn forget_changes(&mut self) {
+        self.jobs.values_mut().for_each(|job| job.written = 0);
         journal::take_small_changes(self);
     }
 

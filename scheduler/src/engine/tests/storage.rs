@@ -4,8 +4,9 @@ use prost::Message;
 
 use super::bench::*;
 use crate::{
-    state::{FORMAT, ReplayError, State},
-    store::Entry,
+    engine::Engine,
+    state::{FORMAT, Journal, ReplayError, State},
+    store::{Commit, Entry},
 };
 
 fn journal_bytes(bench: &Bench) -> usize {
@@ -138,4 +139,21 @@ fn a_checkpoint_passes_over_what_was_written_anyway() {
     assert_eq!(swept.iter().flat_map(|slice| &slice.jobs).map(|job| job.job).collect::<Vec<_>>(), [quiet]);
     assert!(swept.iter().all(|slice| slice.runs.is_empty()));
     assert_eq!(bench.check_copies().jobs[&quiet].progress.totals.unwrap().succeeded, 1);
+}
+
+#[test]
+fn a_restored_state_is_written_whole_though_the_backups_batches_had_higher_numbers() {
+    let mut bench = Bench::new("name: j\nshell: x\nschedule: {every: 1s}");
+    bench.pass(10 * SECOND);
+    bench.elapse(MINUTE);
+    let (mut state, _) = Engine::close_gap(bench.check_copies(), T0, bench.config.clone(), bench.now);
+    state.head = 1;
+    state.forget_changes();
+    let mut journal = Journal::default();
+    journal.note_meta();
+    let Commit { number, batch, .. } = journal.cut(&mut state).unwrap();
+    let mut loaded = State::default();
+    bench.definitions.iter().for_each(|(key, value)| loaded.define(key, Some(value)));
+    loaded.load(Entry::Batch { number, batch }).unwrap();
+    assert_eq!(loaded.difference(&state), None);
 }
