@@ -42,7 +42,7 @@ public final class Baseline {
 
   private Baseline() {}
 
-  /** A job of the measured load. */
+  /** Every job, also of the warm-up. */
   public static final class Measured implements Job {
     @Override
     public void execute(JobExecutionContext context) {
@@ -51,12 +51,6 @@ public final class Baseline {
       // Quartz fires up to 2 ms early, which counts as on time.
       count(scheduled, Math.max(0, now - scheduled * SECOND));
     }
-  }
-
-  /** A job that gives the JIT compiler something to learn from. */
-  public static final class WarmUp implements Job {
-    @Override
-    public void execute(JobExecutionContext context) {}
   }
 
   /** Runs until it is killed. */
@@ -69,10 +63,17 @@ public final class Baseline {
     Scheduler scheduler = new StdSchedulerFactory(settings).getScheduler();
     scheduler.start();
 
-    schedule(scheduler, WarmUp.class, clustered ? 200 : 10_000, System.currentTimeMillis(), 3);
-    Thread.sleep(2 * SECOND + SECOND / 2);
-    int jobs = Integer.parseInt(args[1]);
-    schedule(scheduler, Measured.class, jobs, Long.parseLong(args[2]), Integer.parseInt(args[3]));
+    // The JIT compiler needs thousands of firings.
+    int warmUp = clustered ? 10 : 3;
+    long now = System.currentTimeMillis();
+    schedule(scheduler, "warm-up", clustered ? 250 : 10_000, now, eachSecond(warmUp));
+    Thread.sleep(warmUp * SECOND - SECOND / 2);
+
+    // Quartz deletes a trigger after its last firing, so that one is not among those measured.
+    int rounds = Integer.parseInt(args[3]);
+    SimpleScheduleBuilder times =
+        rounds == 1 ? SimpleScheduleBuilder.repeatHourlyForever() : eachSecond(rounds + 1);
+    schedule(scheduler, "job", Integer.parseInt(args[1]), Long.parseLong(args[2]), times);
     if (clustered) {
       execute(args[4], "ANALYZE");
     }
@@ -95,14 +96,14 @@ public final class Baseline {
   }
 
   private static Properties inMemory() {
-    return settings(System.getProperty("threads", "10"));
+    return settings("10");
   }
 
   private static Properties clustered(String url) throws IOException, SQLException {
     try (InputStream schema = Scheduler.class.getResourceAsStream(SCHEMA)) {
       execute(url, new String(schema.readAllBytes(), StandardCharsets.UTF_8));
     }
-    Properties settings = settings(System.getProperty("threads", "100"));
+    Properties settings = settings("100");
     settings.setProperty("org.quartz.scheduler.instanceId", "AUTO");
     String store = "org.quartz.jobStore.";
     settings.setProperty(store + "class", "org.quartz.impl.jdbcjobstore.JobStoreTX");
@@ -116,7 +117,7 @@ public final class Baseline {
     settings.setProperty(source + "provider", "hikaricp");
     settings.setProperty(source + "driver", "org.postgresql.Driver");
     settings.setProperty(source + "URL", url);
-    settings.setProperty(source + "maxConnections", System.getProperty("connections", "10"));
+    settings.setProperty(source + "maxConnections", "10");
     return settings;
   }
 
@@ -127,20 +128,23 @@ public final class Baseline {
     }
   }
 
+  private static SimpleScheduleBuilder eachSecond(int rounds) {
+    return SimpleScheduleBuilder.repeatSecondlyForTotalCount(rounds);
+  }
+
   private static void schedule(
-      Scheduler scheduler, Class<? extends Job> kind, int jobs, long first, int rounds)
+      Scheduler scheduler, String prefix, int jobs, long first, SimpleScheduleBuilder times)
       throws SchedulerException {
     Map<JobDetail, Set<? extends Trigger>> all = new HashMap<>();
     for (int number = 0; number < jobs; number++) {
-      String name = kind.getSimpleName() + number;
+      String name = prefix + number;
       Trigger trigger =
           TriggerBuilder.newTrigger()
               .withIdentity(name)
               .startAt(new Date(first))
-              .withSchedule(SimpleScheduleBuilder.repeatSecondlyForTotalCount(rounds))
+              .withSchedule(times)
               .build();
-      // A job that is not durable is deleted after its last run, which would slow that round.
-      all.put(JobBuilder.newJob(kind).withIdentity(name).storeDurably().build(), Set.of(trigger));
+      all.put(JobBuilder.newJob(Measured.class).withIdentity(name).build(), Set.of(trigger));
     }
     scheduler.scheduleJobs(all, true);
   }

@@ -20,7 +20,8 @@ const ENVELOPE_BYTES: usize = 4096;
 const ENTRY_BYTES: usize = 4;
 /// A Started waits this long, so that a short attempt costs one report and not two.
 const STARTED_DELAY: Duration = Duration::from_millis(100);
-/// Each report of results costs the leader a transaction. So they are this far apart, until half of the work has ended.
+/// Each report of results costs the leader a transaction. So they are this far apart, until half of the short
+/// attempts have ended.
 const RESULTS_APART: Duration = Duration::from_millis(20);
 
 struct Running {
@@ -28,11 +29,15 @@ struct Running {
     terms: Terms,
     start_time: Option<Timestamp>,
     kill_at: Option<Time>,
+    /// Whether it has lasted until a Started was sent.
+    is_long: bool,
 }
 
 #[derive(Default)]
 pub struct Holdings {
     running: FxHashMap<u64, Running>,
+    /// How many of those are long.
+    long: usize,
     results: FxHashMap<u64, Finished>,
     /// How many running attempts have each `lost_after`.
     lost_afters: BTreeMap<Duration, usize>,
@@ -79,7 +84,7 @@ impl Holdings {
         if terms.rerun {
             self.by_stop_after.insert((terms.stop_after, key.id));
         }
-        self.running.insert(key.id, Running { key, terms, start_time: None, kill_at: None });
+        self.running.insert(key.id, Running { key, terms, start_time: None, kill_at: None, is_long: false });
     }
 
     pub fn started(&mut self, id: u64, start_time: Timestamp, now: Time) {
@@ -92,6 +97,7 @@ impl Holdings {
     /// Frees a running attempt's slot. False if it was not running.
     pub fn release(&mut self, id: u64) -> bool {
         let Some(attempt) = self.running.remove(&id) else { return false };
+        self.long -= usize::from(attempt.is_long);
         if *self.lost_afters.entry(attempt.terms.lost_after).and_modify(|count| *count -= 1).or_default() == 0 {
             self.lost_afters.remove(&attempt.terms.lost_after);
         }
@@ -149,7 +155,7 @@ impl Holdings {
     pub fn next_send(&self) -> Option<Time> {
         let results = match self.unsent_results.len() {
             0 => None,
-            ended if ended >= self.running.len() => Some(Time::ZERO),
+            ended if ended >= self.running.len() - self.long => Some(Time::ZERO),
             _ => Some(self.next_results),
         };
         results.into_iter().chain(self.unsent_starts.front().map(|&(due, _)| due)).min()
@@ -178,12 +184,13 @@ impl Holdings {
             return;
         }
         while let Some((_, id)) = self.unsent_starts.front() {
-            if let Some(attempt) = self.running.get(id).filter(|attempt| attempt.start_time.is_some()) {
+            if let Some(attempt) = self.running.get_mut(id).filter(|attempt| attempt.start_time.is_some()) {
                 let started = Started { key: Some(attempt.key), start_time: attempt.start_time };
                 if !fits(started.encoded_len()) {
                     return;
                 }
                 message.started.push(started);
+                self.long += usize::from(!std::mem::replace(&mut attempt.is_long, true));
             }
             self.unsent_starts.pop_front();
         }

@@ -178,6 +178,21 @@ fn results_that_follow_closely_go_together_until_half_of_the_work_has_ended() {
 }
 
 #[test]
+fn long_attempts_hold_back_no_result() {
+    let mut session = connected(9);
+    for id in 1..=3 {
+        offer(&mut session, start(id), ms(0));
+        session.started(id, Timestamp::default(), ms(0));
+    }
+    assert_eq!(session.next_message(ms(100)).unwrap().started.len(), 3);
+    for id in 4..=6 {
+        offer(&mut session, start(id), ms(100 + id));
+        session.finished(result(id), ms(100 + id));
+        assert_eq!(session.next_message(ms(100 + id)).unwrap().finished, [result(id)]);
+    }
+}
+
+#[test]
 fn a_backlog_of_results_goes_in_messages_of_at_most_a_mebibyte() {
     let mut session = connected(9);
     for id in 1..=2000 {

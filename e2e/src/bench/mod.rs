@@ -68,6 +68,7 @@ pub struct Plan {
 pub async fn run(plan: Plan) -> bool {
     println!("{}\n", gauges::machine());
     let mut targets = Targets::new(plan.seconds, plan.rate);
+    let mut held = true;
     for part in plan.parts {
         match part {
             Part::Sustained => targets.sustained(&plan.plot).await,
@@ -78,12 +79,12 @@ pub async fn run(plan: Plan) -> bool {
             Part::Lateness => targets.lateness().await,
             Part::Memory => targets.memory().await,
             Part::ThreeMembers => targets.three_members().await,
-            Part::Growth => println!("{}", growth::run().await),
-            Part::Agents => println!("{}", stress::agents().await),
-            Part::Overload => println!("{}", stress::overload(targets.belfry_rate().await).await),
-            Part::Soak => println!("{}", stress::soak(targets.belfry_rate().await, plan.soak).await),
+            Part::Growth => held &= growth::run().await.print(),
+            Part::Agents => held &= stress::agents().await.print(),
+            Part::Overload => held &= stress::overload(targets.belfry_rate().await).await.print(),
+            Part::Soak => held &= stress::soak(targets.belfry_rate().await, plan.soak).await.print(),
         }
     }
     print!("{targets}");
-    targets.all_reached()
+    held && targets.all_reached()
 }

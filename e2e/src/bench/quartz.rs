@@ -23,7 +23,6 @@ impl Quartz {
         let sandbox = Sandbox::new();
         let postgres = if clustered { Some(Postgres::start(&sandbox, &[]).await) } else { None };
         let (tally, mut command) = (sandbox.path("tally"), sandbox.command("quartz-java"));
-        command.args(std::env::var("QOPTS").unwrap_or_default().split_whitespace());
         command.args(JVM_FLAGS).args([&repository("e2e/quartz/Baseline.java"), &tally]);
         command.args([load.jobs.to_string(), first.to_string(), load.rounds.to_string()]);
         command.args(postgres.iter().map(|postgres| {

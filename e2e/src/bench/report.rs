@@ -5,18 +5,30 @@ use std::{fmt, time::Duration};
 pub struct Table {
     title: String,
     rows: Vec<Vec<String>>,
+    /// What should have held, and did not.
+    missed: Vec<&'static str>,
 }
 
 impl Table {
     pub fn new(title: impl Into<String>, columns: &[&str]) -> Self {
         let (names, rule) = columns.iter().map(|&name| (name.into(), "---".into())).unzip();
-        Self { title: title.into(), rows: vec![names, rule] }
+        Self { title: title.into(), rows: vec![names, rule], missed: Vec::new() }
     }
 
     pub fn add(&mut self, cells: impl IntoIterator<Item = String>) {
         let cells = Vec::from_iter(cells);
         eprintln!("{}", cells.join(" | "));
         self.rows.push(cells);
+    }
+
+    pub fn require(&mut self, what: &'static str, holds: bool) {
+        self.missed.extend((!holds).then_some(what));
+    }
+
+    /// Prints it, and says whether all that it required held.
+    pub fn print(&self) -> bool {
+        println!("{self}");
+        self.missed.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -27,7 +39,8 @@ impl Table {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "## {}\n", self.title)?;
-        self.rows.iter().try_for_each(|row| writeln!(f, "| {} |", row.join(" | ")))
+        self.rows.iter().try_for_each(|row| writeln!(f, "| {} |", row.join(" | ")))?;
+        self.missed.iter().try_for_each(|what| writeln!(f, "\n**Missed**: {what}."))
     }
 }
 

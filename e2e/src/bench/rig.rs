@@ -36,8 +36,8 @@ pub struct Rig {
     pub cluster: Cluster,
     _server: Option<Server>,
     pub tally: String,
+    pub postgres: Option<Postgres>,
     action: job::Action,
-    _postgres: Option<Postgres>,
 }
 
 impl Rig {
@@ -64,7 +64,7 @@ impl Rig {
             }
         };
         cluster.api.wait_for_agent("a", v1::AgentState::Ready).await;
-        Self { agent, cluster, _server: server, tally, action, _postgres: postgres }
+        Self { agent, cluster, _server: server, tally, postgres, action }
     }
 
     pub fn scheduler(&self) -> &Server {

@@ -12,7 +12,7 @@ const STEP: f64 = 1.08;
 pub struct Search {
     /// The trial at the highest rate that held for the whole time.
     pub best: Trial,
-    /// Jobs a second and p99 lateness, of short trials below that rate and one above it.
+    /// Jobs a second and p99 lateness, of the short trials below that rate and of that one.
     pub curve: Vec<(u32, Duration)>,
 }
 

@@ -10,10 +10,10 @@ use super::{
     Contender, Load, Setup, gauges,
     report::{Table, count, megabytes, span},
     rig::{Rig, worker},
-    tally::Tally,
+    tally::{LIMIT, Tally},
     trial::{be_ready_for, first_round},
 };
-use crate::{ADMIN_TOKEN, Process, Server, http_client, wait_until, wait_until_time};
+use crate::{Process, wait_until, wait_until_time};
 
 const AGENTS: u32 = 1000;
 const OVERLOAD_SECONDS: u32 = 30;
@@ -29,8 +29,7 @@ fn first_for(jobs: u32) -> Millis {
 
 /// The same load with one agent, with a thousand of which one matches, and with a thousand that all match.
 pub async fn agents() -> Table {
-    let columns =
-        ["Connected", "Matching", "Due to placed, mean", "Due to started, p99", "Scheduler's CPU for one run"];
+    let columns = ["Connected", "Matching", "Median lateness", "p99", "Scheduler's CPU for one run"];
     let mut table = Table::new("Agents, at 5,000 jobs a second", &columns);
     let (rig, load) = (Rig::start(Setup::HANDLER).await, Load::each_second(5000, 10));
     let (mut tally, mut others) = (Tally::open(&rig.tally), Vec::new());
@@ -47,22 +46,14 @@ pub async fn agents() -> Table {
         let prefix = format!("job-{connected}-{matching}");
         rig.apply(rig.jobs(&prefix, load, first).map(|job| v1::Job { agents: Some(agents.clone()), ..job })).await;
         assert!(be_ready_for(first).await, "the jobs were applied too late");
-        let before = (gauges::cpu(rig.scheduler()), placing_seconds(rig.scheduler()).await);
+        let before = gauges::cpu(rig.scheduler());
         wait_until_time(load.last(first) + 900).await;
         wait_until("every run has started", async || tally.read().started(first..) == load.due()).await;
-        let cpu = (gauges::cpu(rig.scheduler()) - before.0).as_secs_f64() / load.due() as f64;
-        let placed = Duration::from_secs_f64((placing_seconds(rig.scheduler()).await - before.1) / load.due() as f64);
-        let started = tally.lateness(first.., 0.99);
-        table.add([count(connected), count(matching), span(placed), span(started), format!("{:.1} µs", cpu * 1e6)]);
+        let cpu = (gauges::cpu(rig.scheduler()) - before).as_secs_f64() / load.due() as f64;
+        let [median, p99] = [0.5, 0.99].map(|share| span(tally.lateness(first.., share)));
+        table.add([count(connected), count(matching), median, p99, format!("{:.1} µs", cpu * 1e6)]);
     }
     table
-}
-
-/// The time from due to placed, added up over all runs, by the scheduler's own metric.
-async fn placing_seconds(scheduler: &Server) -> f64 {
-    let request = http_client().get(format!("{}/metrics", scheduler.url())).bearer_auth(ADMIN_TOKEN);
-    let metrics = request.send().await.unwrap().text().await.unwrap();
-    metrics.lines().find_map(|line| line.strip_prefix("belfry_run_lateness_seconds_sum ")).unwrap().parse().unwrap()
 }
 
 /// Twice the sustained rate, and then half of it.
@@ -96,7 +87,7 @@ pub async fn overload(sustained: u32) -> Table {
     let title = format!("Overload: {} jobs a second for {OVERLOAD_SECONDS} s", count(2 * sustained));
     let mut table = Table::new(title, &["Measure", "Result"]);
     let others = totals.all() - totals.succeeded - totals.missed - totals.skipped;
-    let leaders = if rig.cluster.api.status().await.epoch == epoch { "no" } else { "**yes**" };
+    let same_leader = rig.cluster.api.status().await.epoch == epoch;
     for (measure, result) in [
         ("Due", count(due)),
         ("Started, as the jobs counted", count(tally.started(..))),
@@ -104,7 +95,7 @@ pub async fn overload(sustained: u32) -> Table {
         ("Recorded as missed", count(totals.missed)),
         ("Recorded as skipped", count(totals.skipped)),
         ("Recorded otherwise", count(others)),
-        ("The leader changed", leaders.into()),
+        ("The leader changed", if same_leader { "no" } else { "yes" }.into()),
         ("Calls that failed", format!("{failures} of {calls}")),
         ("The slowest call", span(slowest)),
         ("The scheduler's peak memory", megabytes(gauges::peak_resident(rig.scheduler()))),
@@ -112,7 +103,9 @@ pub async fn overload(sustained: u32) -> Table {
     ] {
         table.add([measure.into(), result]);
     }
-    assert_eq!((totals.all(), totals.succeeded), (due, tally.started(..)), "the books do not balance:\n{table}");
+    table.require("every occurrence has one answer", totals.all() == due && totals.succeeded == tally.started(..));
+    table.require("the leader stays, and answers every call", same_leader && failures == 0);
+    table.require("runs are on time again", recovered < Duration::MAX);
     table
 }
 
@@ -142,5 +135,7 @@ pub async fn soak(sustained: u32, length: Duration) -> Table {
         let last = [files, megabytes(database.metadata().unwrap().len())];
         table.add([minute, started, span(tally.lateness(rounds, 0.99))].into_iter().chain(memory).chain(last));
     }
+    let on_time = tally.started(..) * 1000 >= load.due() * 999 && tally.lateness(.., 0.99) < LIMIT;
+    table.require("the load is sustained throughout", on_time);
     table
 }

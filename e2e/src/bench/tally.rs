@@ -19,6 +19,8 @@ use belfry_common::time::{self, Millis};
 pub const FLUSH: Duration = Duration::from_millis(250);
 /// A run that starts this late, or later, is not on time.
 pub const LIMIT: Duration = Duration::from_secs(1);
+/// The line that stands for a run that started before it was due.
+const EARLY: &str = "early";
 /// The resolution of /proc/uptime.
 const UPTIME_STEP: Millis = 10;
 
@@ -40,7 +42,9 @@ impl Recorder {
     }
 
     pub fn started(&self, scheduled: SystemTime) {
-        let micros = scheduled.elapsed().expect("nothing starts before it is due").as_micros() as u64;
+        let Ok(micros) = scheduled.elapsed().map(|late| late.as_micros() as u64) else {
+            return writeln!(&*self.file, "{EARLY}").expect("the tally can be written");
+        };
         let scheduled = scheduled.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as Millis;
         let mut unwritten = self.unwritten.lock().unwrap();
         // There is no standing timer, so that a thousand idle agents cost nothing.
@@ -100,8 +104,10 @@ impl Tally {
                 [scheduled, uptime] => {
                     let scheduled = scheduled.parse::<jiff::Timestamp>().unwrap().as_millisecond();
                     let late = self.booted + seconds(uptime) + UPTIME_STEP - scheduled;
-                    Entry { scheduled, late: Duration::from_millis(late.max(0) as u64), count: 1 }
+                    let late = u64::try_from(late).expect("no run starts before it is due");
+                    Entry { scheduled, late: Duration::from_millis(late), count: 1 }
                 }
+                [EARLY] => panic!("a run started before it was due"),
                 _ => panic!("the tally has a damaged line: {:?}", self.line),
             });
             self.line.clear();
@@ -115,6 +121,13 @@ impl Tally {
 
     pub fn started(&self, scheduled: impl RangeBounds<Millis>) -> u64 {
         self.among(scheduled).map(|entry| entry.count).sum()
+    }
+
+    /// The most runs that started for one scheduled time.
+    pub fn busiest_round(&self, scheduled: impl RangeBounds<Millis>) -> u64 {
+        let mut rounds = HashMap::new();
+        self.among(scheduled).for_each(|entry| *rounds.entry(entry.scheduled).or_default() += entry.count);
+        rounds.into_values().max().unwrap_or(0)
     }
 
     pub fn on_time(&self, scheduled: impl RangeBounds<Millis>) -> u64 {
@@ -157,6 +170,7 @@ mod tests {
         let mut tally = Tally::open(file.path().to_str().unwrap());
         write!(file, "1000 500 98\n2000 1000000 1\n1000 7000 1\n3000 20").unwrap();
         assert_eq!((tally.read().started(..), tally.on_time(..), tally.started(2000..)), (100, 99, 1));
+        assert_eq!(tally.busiest_round(..), 99);
         let lateness = [0.5, 0.98, 0.99, 1.0].map(|share| tally.lateness(.., share).as_micros());
         assert_eq!(lateness, [500, 500, 7000, 1_000_000]);
         writeln!(file, "00 5").unwrap();

@@ -52,7 +52,8 @@ impl Targets {
         }
         let found = search(contender, from, self.seconds).await;
         let (rate, started) = (found.best.load.jobs, found.best.started as f64);
-        if let Contender::Belfry(_) = contender {
+        // The others do much of their work in further processes.
+        if [Contender::BELFRY, Contender::THREE_MEMBERS, Contender::HTTP].contains(&contender) {
             let each = found.best.cpu.map(|cpu| format!("{:.1} µs", cpu.as_secs_f64() * 1e6 / started));
             self.costs.add([contender.to_string(), count(rate)].into_iter().chain(each));
         }

@@ -12,13 +12,13 @@ use super::{
     rig::Rig,
     tally::{FLUSH, LIMIT, Tally},
 };
-use crate::wait_until_time;
+use crate::{Postgres, wait_until_time};
 
 /// After this, what started on time has reached the tally even on a busy machine.
 const KNOWN_AFTER: Millis = (LIMIT.as_millis() + 2 * FLUSH.as_millis()) as Millis;
 /// An archive keeps up if it has every run this soon after the last was due.
 const ARCHIVED_AFTER: Millis = 3000;
-/// As many as Quartz warms up with.
+/// As many as Quartz in memory warms up with.
 const WARM_UP_JOBS: u32 = 10_000;
 const LONGEST_WAIT: Millis = 300_000;
 
@@ -63,7 +63,7 @@ impl Contender {
     pub fn lead(self, jobs: u32) -> Millis {
         match self {
             Self::Belfry(_) => 3200 + Millis::from(jobs + jobs.min(WARM_UP_JOBS)) / 16,
-            Self::Quartz { clustered: true } => 10_000 + Millis::from(jobs) * 3 / 2,
+            Self::Quartz { clustered: true } => 17_000 + Millis::from(jobs) * 3 / 2,
             Self::Quartz { clustered: false } => 6500 + Millis::from(jobs) / 40,
         }
     }
@@ -121,7 +121,6 @@ pub async fn trial(contender: Contender, load: Load, patience: Patience) -> Tria
             None => lead *= 2,
         }
     };
-    assert!(trial.started <= load.due(), "{contender} started runs twice: {trial:?}");
     let verdict = if trial.is_sustained() { "on time" } else { "behind" };
     let (jobs, rounds, started) = (count(load.jobs), load.rounds, count(trial.started));
     let [median, p99, worst] = [trial.median, trial.p99, trial.worst].map(span);
@@ -172,12 +171,17 @@ async fn belfry(setup: Setup, load: Load, lead: Millis, patience: Patience) -> O
     }
     let after = cpu();
     trial.cpu = [0, 1, 2].map(|at| after[at] - before[at]);
-    if setup.archive && trial.is_sustained() {
+    if let Some(postgres) = rig.postgres.as_ref().filter(|_| trial.is_sustained()) {
         wait_until_time(load.last(first) + ARCHIVED_AFTER).await;
-        let archive = rig.cluster.api.status().await.archive.expect("there is an archive");
-        trial.kept_up = archive.healthy && archive.backlog + archive.dropped_runs == 0;
+        trial.kept_up = archived_runs(postgres).await >= earlier.succeeded + trial.started;
     }
     Some(trial)
+}
+
+async fn archived_runs(postgres: &Postgres) -> u64 {
+    let (client, connection) = tokio_postgres::connect(&postgres.url(), tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client.query_one("SELECT count(*) FROM belfry_runs", &[]).await.unwrap().get::<_, i64>(0) as u64
 }
 
 /// Follows the tally until the load is over.
@@ -186,17 +190,20 @@ pub async fn watch(tally: &str, load: Load, first: Millis, patience: Patience) -
     let kept_up = loop {
         sleep(Duration::from_millis(500)).await;
         let judged = time::now() - KNOWN_AFTER;
-        if tally.read().started(first..) >= load.due() {
+        if tally.read().started(first..=last) >= load.due() {
             break true;
         }
         let rounds = ((judged - first).div_euclid(load.period) + 1).clamp(0, load.rounds.into()) as u64;
-        let late = (rounds * u64::from(load.jobs)).saturating_sub(tally.on_time(first..=judged));
+        let late = (rounds * u64::from(load.jobs)).saturating_sub(tally.on_time(first..=judged.min(last)));
         match patience {
             Patience::WhileOnTime if late * 90 > load.due() => break false,
             Patience::WhileOnTime if judged > last + 1000 => break true,
-            _ => assert!(judged < last + LONGEST_WAIT, "only {} runs of {load:?} started", tally.started(first..)),
+            _ => assert!(judged < last + LONGEST_WAIT, "only {} runs of {load:?} started", tally.started(first..=last)),
         }
     };
-    let [median, p99, worst] = [0.5, 0.99, 1.0].map(|share| tally.lateness(first.., share));
-    Trial { load, started: tally.started(first..), median, p99, worst, kept_up, cpu: Default::default() }
+    sleep(2 * FLUSH).await;
+    let busiest = tally.read().busiest_round(first..=last);
+    assert!(busiest <= load.jobs.into(), "{busiest} runs started in one round of {load:?}");
+    let [median, p99, worst] = [0.5, 0.99, 1.0].map(|share| tally.lateness(first..=last, share));
+    Trial { load, started: tally.started(first..=last), median, p99, worst, kept_up, cpu: Default::default() }
 }

@@ -100,7 +100,7 @@ impl Engine {
         // Counting what is sent keeps a step's message to one agent small, too.
         self.journal.note_sent(prost::Message::encoded_len(&start));
         if let Some(link) = agent.link {
-            self.effects.messages.entry(link).or_default().starts.push(start);
+            self.effects.to(link).starts.push(start);
         }
         if policy.routing == Routing::Sticky && !run.origin.broadcast && job.extras().sticky_agent != agent.name {
             job.extras().sticky_agent = agent.name.clone();
@@ -136,7 +136,7 @@ impl Engine {
         let (Some(attempt), Some(agent)) = (finished.key, self.roster.agents.get_mut(&key)) else { return };
         agent.strays.remove(&attempt.id);
         if let Some(link) = agent.link {
-            self.effects.messages.entry(link).or_default().acknowledged.push(attempt.id);
+            self.effects.to(link).acknowledged.push(attempt.id);
         }
         let Some(&flight) = agent.flights.get(&attempt.id) else { return self.attach_late_result(key, finished) };
         if finished.outcome() == Outcome::Declined {
@@ -270,8 +270,7 @@ impl Engine {
             attempt.id == late.id && attempt.agent == agent.name && attempt.state() == RunState::Lost
         };
         let Some(at) = run.shard(late.shard).and_then(|shard| shard.attempts.iter().position(is_it)) else { return };
-        let mut tail_bytes =
-            run.attempts().flat_map(|attempt| &attempt.output_tail).map(|chunk| chunk.data.len()).sum();
+        let mut tail_bytes = run.tail_bytes();
         let attempt = &mut run.shard_mut(late.shard).attempts[at];
         let state = state_of(finished.outcome());
         let reason = reason_of(state, finished.reason);

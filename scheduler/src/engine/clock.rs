@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use belfry_common::time::{Millis, format_duration, rfc3339};
+use belfry_common::time::{HOUR, Millis, format_duration, rfc3339};
 use belfry_proto::store::CalendarDefinition;
 use prost::Message;
 
@@ -15,7 +15,7 @@ const STALL: Mono = 1500;
 const SETTLE: Mono = 3000;
 const LARGE_STEP: Millis = 2000;
 /// A position further ahead than this was reached under a wrong clock.
-pub(super) const WRONG_CLOCK: Millis = 3 * 3_600_000;
+pub(super) const WRONG_CLOCK: Millis = 3 * HOUR;
 /// How long a clock step stays among the warnings.
 const STEP_SHOWN: Mono = 3_600_000;
 

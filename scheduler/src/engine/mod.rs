@@ -5,7 +5,8 @@
 //! of inputs, [`Engine::advance`] and [`Engine::cut`]. Nothing that a step produced, not even the answer to a read, may
 //! be shown to anybody until its commit is in.
 //!
-//! One firing passes through `firing`, `runs`, `placement`, `sessions`, `attempts` and `ending`, in that order.
+//! One firing passes through `firing`, `runs`, `placement` and `attempts`, and its result through `sessions`,
+//! `attempts` and `ending`.
 
 mod alerts;
 mod apply;
@@ -90,6 +91,12 @@ pub struct Effects {
     pub events: Vec<Event>,
     pub tokens_changed: bool,
     pub alerts_raised: bool,
+}
+
+impl Effects {
+    fn to(&mut self, link: Link) -> &mut LeaderMessage {
+        self.messages.entry(link).or_default()
+    }
 }
 
 /// Something for the log and the metrics.
@@ -250,7 +257,9 @@ impl Engine {
 
     /// While this is set nothing fires and nothing new is defined, so that results and checkpoints have room.
     pub fn set_store_nearly_full(&mut self, nearly_full: bool) {
-        self.store_nearly_full = nearly_full;
+        if !std::mem::replace(&mut self.store_nearly_full, nearly_full) && nearly_full {
+            self.journal.shorten();
+        }
     }
 
     /// Starts a step.
@@ -372,10 +381,6 @@ impl Engine {
     fn touch_job(&mut self, uid: Uid) {
         self.journal.note_job(&mut self.state, uid);
         self.state.reschedule(uid);
-    }
-
-    fn send(&mut self, link: Link) -> &mut LeaderMessage {
-        self.effects.messages.entry(link).or_default()
     }
 }
 

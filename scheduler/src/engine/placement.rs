@@ -83,7 +83,7 @@ impl Engine {
     /// Puts a run in line if it has something to place.
     pub(super) fn enqueue(&mut self, id: u64) {
         let (Some(live), Some(run)) = (self.live.get_mut(&id), self.state.runs.get(&id)) else { return };
-        let wants = !live.ready.is_empty() || run.status.shard_count == 0;
+        let wants = live.has_work_to_place(run);
         let Some(job) = self.state.jobs.get(&run.origin.job_uid).filter(|_| wants && live.admitted && !live.in_line)
         else {
             return;
@@ -225,7 +225,7 @@ impl Engine {
         let (Some(live), Some(run)) = (self.live.get(&id), self.state.runs.get(&id)) else { return false };
         let Some(job) = self.state.jobs.get(&run.origin.job_uid).filter(|_| !run.status.stopping) else { return false };
         let parallel = job.policy().parallel;
-        (!live.ready.is_empty() || run.status.shard_count == 0) && (parallel == 0 || live.running < parallel)
+        live.has_work_to_place(run) && (parallel == 0 || live.running < parallel)
     }
 
     fn step_out(&mut self, uid: Uid, id: u64) {

@@ -51,6 +51,13 @@ pub(super) struct Live {
     pub timer: Option<Mono>,
 }
 
+impl Live {
+    /// A broadcast has no shards until it meets its agents.
+    pub fn has_work_to_place(&self, run: &Run) -> bool {
+        !self.ready.is_empty() || run.status.shard_count == 0
+    }
+}
+
 pub(super) struct NewRun {
     pub origin: Origin,
     pub in_order: bool,
@@ -126,12 +133,17 @@ impl Engine {
         self.state.reschedule(uid);
         self.unplaced.push(id);
         self.work.extend(replaced.into_iter().map(|old| Work::Stop(old, format!("replaced by run {}", RunId(id)))));
-        if overlap == Overlap::Allow && !in_order {
-            self.admit(id);
-        } else {
-            self.admit_next(uid);
-        }
+        self.admit_in_turn(id);
         id
+    }
+
+    /// Lets a run start if it need wait for no other, and otherwise the one whose turn it is.
+    fn admit_in_turn(&mut self, id: u64) {
+        let origin = &self.state.runs[&id].origin;
+        match self.state.jobs[&origin.job_uid].policy().overlap {
+            Overlap::Allow if !origin.in_order => self.admit(id),
+            _ => self.admit_next(origin.job_uid),
+        }
     }
 
     /// Lets those of a job's runs start whose turn has come.
@@ -172,7 +184,7 @@ impl Engine {
         for attempt in run.attempts().filter(|attempt| attempt.state() == RunState::Running) {
             // An agent that is away is told when it comes back.
             if let Some(link) = self.roster.link_of(&attempt.agent, attempt.incarnation) {
-                self.effects.messages.entry(link).or_default().stops.push(Stop { id: attempt.id });
+                self.effects.to(link).stops.push(Stop { id: attempt.id });
             }
         }
         if let Some(live) = self.live.get_mut(&id) {
@@ -196,10 +208,8 @@ impl Engine {
         if pending && job.is_paused() && matches!(run.origin.trigger(), Trigger::Schedule | Trigger::After) {
             return self.end(id, RunState::Skipped, PAUSED.into());
         }
-        if job.policy().overlap == Overlap::Allow && !run.origin.in_order {
-            self.admit(id);
-        } else if !live.admitted {
-            self.admit_next(run.origin.job_uid);
+        if !live.admitted {
+            self.admit_in_turn(id);
         }
         self.enqueue(id);
         self.review_waiting(id);
@@ -264,8 +274,7 @@ impl Engine {
                     _ => {}
                 }
             }
-            live.tail_bytes =
-                run.attempts().flat_map(|attempt| &attempt.output_tail).map(|chunk| chunk.data.len()).sum();
+            live.tail_bytes = run.tail_bytes();
             self.live.insert(id, live);
             self.work.push_back(Work::Review(id));
         }

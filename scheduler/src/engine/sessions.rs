@@ -2,7 +2,11 @@
 
 use std::{mem::take, ops::Bound, time::Duration};
 
-use belfry_common::{limits::shorten, name, time::format_duration};
+use belfry_common::{
+    limits::shorten,
+    name,
+    time::{HOUR, format_duration},
+};
 use belfry_proto::{
     agent::{AgentMessage, HeldAttempt, Hello, ReadOutput, Stop, Welcome},
     store,
@@ -25,7 +29,7 @@ const SILENCE: Mono = 5000;
 /// How long an agent that has left stays on the list.
 const LISTED: Mono = 30_000;
 /// How long a drain waits for an agent that has left.
-const DRAIN_KEPT: i64 = 24 * 3_600_000;
+const DRAIN_KEPT: i64 = 24 * HOUR;
 
 impl Engine {
     /// Takes a message from the stream `link`, which `caller` opened.
@@ -45,7 +49,7 @@ impl Engine {
             agent.availability = availability;
         }
         if message.heartbeat != 0 {
-            self.send(link).heartbeat = message.heartbeat;
+            self.effects.to(link).heartbeat = message.heartbeat;
         }
         self.work.extend(message.started.into_iter().map(|started| Work::Started(key, started)));
         self.work.extend(message.finished.into_iter().map(|finished| Work::Finished(key, finished)));
@@ -93,7 +97,7 @@ impl Engine {
         self.lines.forget_members();
         self.store_agent(key);
         let (epoch, cluster) = (self.state.meta.epoch, format!("{:016x}", self.state.meta.uid));
-        self.send(link).welcome = Some(Welcome { epoch, cluster, leader: self.config.name.clone() });
+        self.effects.to(link).welcome = Some(Welcome { epoch, cluster, leader: self.config.name.clone() });
         self.reconcile(key, link, &held, &dead);
         Ok(())
     }
@@ -148,7 +152,7 @@ impl Engine {
                 run.status.stopping || run.state() == RunState::Cancelled || (given_up && rerun())
             });
             if unwanted {
-                self.effects.messages.entry(link).or_default().stops.push(Stop { id: attempt.id });
+                self.effects.to(link).stops.push(Stop { id: attempt.id });
             }
         }
     }
@@ -249,7 +253,7 @@ impl Engine {
     /// Asks an agent that serves `group` for an attempt's output. Returns whether it is connected.
     pub fn read_output(&mut self, agent: &str, group: &str, read: ReadOutput) -> bool {
         let agent = self.roster.get(agent).filter(|agent| crate::access::covers(&agent.groups, group));
-        agent.and_then(|agent| agent.link).map(|link| self.send(link).reads.push(read)).is_some()
+        agent.and_then(|agent| agent.link).map(|link| self.effects.to(link).reads.push(read)).is_some()
     }
 }
 

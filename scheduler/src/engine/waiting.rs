@@ -12,6 +12,7 @@ const UNASSIGNED_AFTER: Mono = 60_000;
 impl Engine {
     /// Most runs are placed in the step that creates them, and never need a timer.
     pub(super) fn watch_unplaced(&mut self) {
+        self.unplaced.dedup();
         while !self.is_full() {
             let Some(id) = self.unplaced.pop() else { return };
             if self.live.get(&id).is_some_and(|live| live.running == 0) {

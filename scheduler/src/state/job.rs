@@ -5,7 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use belfry_common::{job::Policy, name::JobName, schedule::Schedule, time::Millis};
+use belfry_common::{
+    job::Policy,
+    name::JobName,
+    schedule::Schedule,
+    time::{HOUR, Millis},
+};
 use belfry_proto::{
     store::{self, Extras, Progress},
     v1::{self, AlertEvent, RunState, job::Action},
@@ -15,7 +20,7 @@ use prost::Message;
 use super::Uid;
 
 /// How long after an alert further events of its kind are only counted.
-const SUMMARY_INTERVAL: Millis = 3_600_000;
+const SUMMARY_INTERVAL: Millis = HOUR;
 
 pub struct Job {
     pub definition: Definition,

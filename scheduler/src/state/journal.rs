@@ -26,7 +26,7 @@ pub struct Journal {
     meta: bool,
     /// An upper estimate of the size of all that.
     bytes: usize,
-    /// `None` before the first batch.
+    /// With `None`, the next batch begins one that does not rest.
     checkpoint: Option<Checkpoint>,
     writer: Writer,
 }
@@ -54,6 +54,12 @@ impl Journal {
 
     pub fn is_checkpointing(&self) -> bool {
         self.checkpoint.as_ref().is_some_and(Checkpoint::is_sweeping)
+    }
+
+    /// Cuts the journal down to one copy of the state, without waiting for a checkpoint's rest to end.
+    pub fn shorten(&mut self) {
+        self.checkpoint.take_if(|checkpoint| !checkpoint.is_sweeping());
+        self.note_meta();
     }
 
     pub fn note_meta(&mut self) {

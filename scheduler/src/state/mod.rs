@@ -1,7 +1,7 @@
 //! The cluster's state, as every scheduler holds it in memory.
 //!
 //! The leader's engine and a standby's replay change it through the same methods, which keep the indexes. So a standby
-//! that wins an election has nothing to build.
+//! that wins an election need not go over the jobs.
 
 mod batch;
 mod checkpoint;

@@ -76,6 +76,11 @@ impl Run {
         self.shards.iter().flat_map(|shard| &shard.attempts)
     }
 
+    /// Bytes of output that its attempts hold.
+    pub fn tail_bytes(&self) -> usize {
+        self.attempts().flat_map(|attempt| &attempt.output_tail).map(|chunk| chunk.data.len()).sum()
+    }
+
     /// The encoded size of a run that has ended in the store.
     pub fn filed_bytes(&self) -> usize {
         self.filed.map_or(0, |(_, bytes)| bytes)

@@ -157,3 +157,14 @@ fn a_restored_state_is_written_whole_though_the_backups_batches_had_higher_numbe
     loaded.load(Entry::Batch { number, batch }).unwrap();
     assert_eq!(loaded.difference(&state), None);
 }
+
+#[test]
+fn a_store_that_is_nearly_full_gets_the_journal_shortened_at_once() {
+    let mut bench = Bench::new("name: j\nshell: x\nschedule: {every: 1s}");
+    bench.pass(MINUTE);
+    assert!(bench.journal.len() > 60);
+    bench.engine.set_store_nearly_full(true);
+    bench.pass(SECOND);
+    assert!(bench.journal.len() < 3);
+    bench.check_copies();
+}
