@@ -52,7 +52,8 @@ impl Clients {
             builder = builder.no_proxy();
         }
         if !secure {
-            builder = builder.tls_certs_only([]);
+            // Only HTTP/2 has refusals that are safe to retry, and being ready for one costs a copy of each request.
+            builder = builder.tls_certs_only([]).retry(reqwest::retry::never().max_retries_per_request(0));
         }
         let client =
             builder.build().map_err(|error| format!("cannot set up an HTTP client: {}", root_cause(&error)))?;

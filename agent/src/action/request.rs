@@ -1,5 +1,7 @@
 //! Turning an `http` action into a request. A value stays data wherever it lands.
 
+use std::borrow::Cow;
+
 use belfry_common::template::{Template, Values, render};
 use belfry_proto::{
     v1::{HttpAction, http_action::Payload},
@@ -30,6 +32,8 @@ pub fn build(
     }
     let takes_body = [Method::POST, Method::PUT, Method::PATCH].contains(&method);
     let mut request = Request::new(method, url);
+    // Beside these, a request has a few headers for its body and its connection.
+    request.headers_mut().reserve(facts.size_hint().0 + action.headers.len() + 5);
     for (name, value) in facts {
         request.headers_mut().insert(name, header_value(&value)?);
     }
@@ -63,7 +67,7 @@ fn encode(value: &str) -> String {
 }
 
 fn header_value(text: &str) -> Result<HeaderValue, String> {
-    HeaderValue::try_from(utf8_percent_encode(text, CONTROLS).to_string()).map_err(|error| error.to_string())
+    HeaderValue::from_str(&Cow::from(utf8_percent_encode(text, CONTROLS))).map_err(|error| error.to_string())
 }
 
 fn url(text: &str, service: Option<&Url>, values: &Values) -> Result<Url, String> {
