@@ -57,6 +57,8 @@ services:
       - --listen-client-urls=http://0.0.0.0:2379
       - --advertise-client-urls=http://etcd:2379
       - --listen-peer-urls=http://127.0.0.1:2380
+      # etcd holds this many writes in memory. Belfry's are large, and the default is 100,000.
+      - --snapshot-count=10000
     networks: [store]
     volumes: [etcd:/var/lib/etcd]
 

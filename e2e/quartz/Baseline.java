@@ -64,10 +64,13 @@ public final class Baseline {
     scheduler.start();
 
     // The JIT compiler needs thousands of firings.
-    int warmUp = clustered ? 10 : 3;
-    long now = System.currentTimeMillis();
-    schedule(scheduler, "warm-up", clustered ? 250 : 10_000, now, eachSecond(warmUp));
-    Thread.sleep(warmUp * SECOND - SECOND / 2);
+    int warmUpJobs = clustered ? 250 : 10_000;
+    int warmUpRounds = clustered ? 10 : 3;
+    schedule(
+        scheduler, "warm-up", warmUpJobs, System.currentTimeMillis(), eachSecond(warmUpRounds));
+    while (startedSoFar() < warmUpJobs * warmUpRounds) {
+      Thread.sleep(FLUSH_MILLIS);
+    }
 
     // Quartz deletes a trigger after its last firing, so that one is not among those measured.
     int rounds = Integer.parseInt(args[3]);
@@ -153,6 +156,12 @@ public final class Baseline {
     long step = micros < 10_000 ? 100 : 1000;
     long rounded = (micros + step - 1) / step * step;
     tally.computeIfAbsent(scheduled, key -> new HashMap<>()).merge(rounded, 1, Integer::sum);
+  }
+
+  private static synchronized int startedSoFar() {
+    return tally.values().stream()
+        .flatMap(round -> round.values().stream())
+        .reduce(0, Integer::sum);
   }
 
   private static synchronized Map<Long, Map<Long, Integer>> takeTally() {
