@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use super::{Load, roles, tally};
 use crate::{ADMIN_TOKEN, Cluster, Etcd, Port, Postgres, Process, Sandbox, Server, binary, wait_for, wait_until};
 
-/// As in the Kubernetes manifests, and the default from etcd 3.6 on. Before that it holds 100,000 writes in memory.
+/// As in the Kubernetes and Compose files. By default etcd 3.4 holds 100,000 writes in memory.
 const ETCD_FLAGS: [&str; 2] = ["--snapshot-count", "10000"];
 const JOBS_PER_APPLY: usize = 10_000;
 
