@@ -3,14 +3,14 @@
 use std::{
     fs::{self, File},
     io::{self, Seek, Write},
-    os::unix::process::ExitStatusExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     process::{Child, Command, Stdio},
     sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, mpsc},
     thread,
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::signal::{SigHandler, Signal, kill, signal},
     unistd::Pid,
 };
 
@@ -213,12 +213,18 @@ impl Drop for Owned {
 }
 
 /// A test that is itself killed runs no destructors, so on Linux the kernel is asked to end its children.
-fn tied_to_this_process(#[allow(unused_mut)] mut command: Command) -> Arc<Mutex<Command>> {
-    #[cfg(target_os = "linux")]
-    // SAFETY: between fork and exec this makes one system call, and allocates nothing.
+fn tied_to_this_process(mut command: Command) -> Arc<Mutex<Command>> {
+    // SAFETY: between fork and exec this only makes system calls, and allocates nothing.
     unsafe {
-        use std::os::unix::process::CommandExt;
-        command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?));
+        command.pre_exec(|| {
+            // Tests that were started in the background ignore these, and a script cannot trap what it inherits so.
+            for inherited in [Signal::SIGINT, Signal::SIGQUIT] {
+                signal(inherited, SigHandler::SigDfl)?;
+            }
+            #[cfg(target_os = "linux")]
+            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+            Ok(())
+        });
     }
     Arc::new(Mutex::new(command))
 }

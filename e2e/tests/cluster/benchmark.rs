@@ -3,7 +3,8 @@
 use belfry_e2e::bench::{Contender, Load, Patience, trial};
 
 async fn check(contender: Contender) {
-    let trial = trial(contender, Load::each_second(10, 2), Patience::UntilAllStart).await;
+    // One round, because on a slow machine a second could be skipped for overlapping the first.
+    let trial = trial(contender, Load::each_second(20, 1), Patience::UntilAllStart).await;
     assert_eq!(trial.started, 20, "{contender}");
 }
 
