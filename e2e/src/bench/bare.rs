@@ -8,12 +8,10 @@ use std::{
 
 use futures::future::join_all;
 
-use super::rig::http_server;
+use super::rig::{REQUESTS_AT_ONCE, http_server};
 use crate::{Sandbox, servers::http_client_builder};
 
 const LENGTH: Duration = Duration::from_secs(5);
-/// As many as the agent has slots.
-const REQUESTS_AT_ONCE: usize = 256;
 
 fn rate(count: usize, began: Instant) -> u32 {
     (count as f64 / began.elapsed().as_secs_f64()) as u32

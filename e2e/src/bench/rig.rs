@@ -11,6 +11,8 @@ use crate::{ADMIN_TOKEN, Cluster, Etcd, Port, Postgres, Process, Sandbox, Server
 
 /// As in the Kubernetes and Compose files. By default etcd 3.4 holds 100,000 writes in memory.
 const ETCD_FLAGS: [&str; 2] = ["--snapshot-count", "10000"];
+/// For the agent's slots, and for the bare client that it is compared with.
+pub const REQUESTS_AT_ONCE: usize = 256;
 const JOBS_PER_APPLY: usize = 10_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,7 +58,8 @@ impl Rig {
             Action::Http => {
                 let url = server.insert(http_server(&sandbox).await).url();
                 let action = v1::HttpAction { url: "/job".into(), ..Default::default() };
-                (cluster.spawn_agent("a", &["--service-url", &url, "--slots", "256"]), job::Action::Http(action))
+                let flags = ["--service-url", &url, "--slots", &REQUESTS_AT_ONCE.to_string()];
+                (cluster.spawn_agent("a", &flags), job::Action::Http(action))
             }
             Action::Shell => {
                 let action = v1::ShellAction { command: tally::shell_job(&tally), ..Default::default() };

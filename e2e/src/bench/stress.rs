@@ -135,7 +135,7 @@ pub async fn soak(sustained: u32, length: Duration) -> Table {
         let last = [files, megabytes(database.metadata().unwrap().len())];
         table.add([minute, started, span(tally.lateness(rounds, 0.99))].into_iter().chain(memory).chain(last));
     }
-    let on_time = tally.started(..) * 1000 >= load.due() * 999 && tally.lateness(.., 0.99) < LIMIT;
+    let on_time = load.is_nearly_all(tally.started(..)) && tally.lateness(.., 0.99) < LIMIT;
     table.require("the load is sustained throughout", on_time);
     table
 }

@@ -39,6 +39,11 @@ impl Load {
         u64::from(self.jobs) * u64::from(self.rounds)
     }
 
+    /// Whether so many runs are 99.9% of those that are due.
+    pub fn is_nearly_all(self, runs: u64) -> bool {
+        runs * 1000 >= self.due() * 999
+    }
+
     pub fn last(self, first: Millis) -> Millis {
         first + Millis::from(self.rounds - 1) * self.period
     }
@@ -105,7 +110,7 @@ pub struct Trial {
 
 impl Trial {
     pub fn is_sustained(&self) -> bool {
-        self.kept_up && self.started * 1000 >= self.load.due() * 999 && self.p99 < LIMIT
+        self.kept_up && self.load.is_nearly_all(self.started) && self.p99 < LIMIT
     }
 }
 
@@ -167,7 +172,7 @@ async fn belfry(setup: Setup, load: Load, lead: Millis, patience: Patience) -> O
     let mut trial = watch(&rig.tally, load, first, patience).await;
     if trial.is_sustained() {
         let succeeded = rig.wait_for_answers(earlier.all() + load.due()).await.succeeded - earlier.succeeded;
-        trial.kept_up = succeeded * 1000 >= load.due() * 999;
+        trial.kept_up = load.is_nearly_all(succeeded);
     }
     let after = cpu();
     trial.cpu = [0, 1, 2].map(|at| after[at] - before[at]);

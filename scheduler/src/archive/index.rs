@@ -123,7 +123,7 @@ impl Batch {
         }
 
         let (agent_key, shards) = (first.map(key), std::mem::take(&mut run.shards));
-        let record = run.record(true, shards).encode_to_vec();
+        let record = run.record(shards).encode_to_vec();
         self.rows.push(Row {
             id,
             stamp: signed(run.status.ended),

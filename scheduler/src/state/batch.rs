@@ -142,7 +142,7 @@ pub fn decode_batch(number: u64, bytes: &[u8]) -> Result<Batch, ReplayError> {
 
 #[cfg(test)]
 mod tests {
-    use belfry_proto::store::{Lock, Origin, Status};
+    use belfry_proto::store::{self, Lock, Origin, Status};
 
     use super::*;
 
@@ -161,9 +161,9 @@ mod tests {
         });
         writer.checkpoint(|writer| writer.run(&run, false, |_| ()));
         writer.removed(&removed);
-        let changed =
-            Some(Records { jobs: vec![progress], runs: vec![run.record(true, run.shards.clone())], ..others });
-        let checkpoint = Some(Records { runs: vec![run.record(false, Vec::new())], ..Default::default() });
+        let changed = Some(Records { jobs: vec![progress], runs: vec![run.record(run.shards.clone())], ..others });
+        let checkpoint =
+            Some(Records { runs: vec![store::Run { origin: None, ..run.record(Vec::new()) }], ..Default::default() });
         (writer.finish(meta), Batch { meta: Some(meta), changed, checkpoint, removed: Some(removed), packed: vec![] })
     }
 

@@ -29,9 +29,8 @@ impl Run {
     }
 
     /// A record of the run with the given shards.
-    pub fn record(&self, with_origin: bool, shards: Vec<Shard>) -> store::Run {
-        let origin = with_origin.then(|| self.origin.clone());
-        store::Run { id: self.id, origin, status: Some(self.status.clone()), shards }
+    pub fn record(&self, shards: Vec<Shard>) -> store::Run {
+        store::Run { id: self.id, origin: Some(self.origin.clone()), status: Some(self.status.clone()), shards }
     }
 
     pub fn state(&self) -> RunState {
