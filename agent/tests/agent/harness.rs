@@ -34,12 +34,17 @@ use tonic::{
     transport::{Server, server::TcpIncoming},
 };
 
-pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(60), future).await.expect("it happens within a minute")
+/// Fails the test, naming the caller's line, if `future` hangs.
+#[track_caller]
+pub fn soon<T>(future: impl Future<Output = T>) -> impl Future<Output = T> {
+    let caller = std::panic::Location::caller();
+    let bounded = tokio::time::timeout(Duration::from_secs(60), future);
+    async move { bounded.await.unwrap_or_else(|_| panic!("the wait at {caller} timed out")) }
 }
 
-pub async fn until<T>(mut condition: impl FnMut() -> Option<T>) -> T {
-    soon(async {
+#[track_caller]
+pub fn until<T>(mut condition: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
+    soon(async move {
         loop {
             match condition() {
                 Some(value) => return value,
@@ -47,7 +52,6 @@ pub async fn until<T>(mut condition: impl FnMut() -> Option<T>) -> T {
             }
         }
     })
-    .await
 }
 
 pub fn millis(millis: u64) -> Option<wkt::Duration> {
@@ -236,15 +240,15 @@ impl Session {
         self.send(LeaderMessage { acknowledged: vec![id], ..LeaderMessage::default() });
     }
 
-    pub async fn until(&mut self, condition: impl Fn(&Self) -> bool) {
-        soon(async {
+    #[track_caller]
+    pub fn until(&mut self, condition: impl Fn(&Self) -> bool) -> impl Future<Output = ()> {
+        soon(async move {
             while !condition(self) {
                 let message = self.inbox.recv().await.expect("the session stays open");
                 self.availability = message.availability.unwrap_or(self.availability.clone());
                 self.results.extend(message.finished.into_iter().map(|result| (result.key.unwrap().id, result)));
             }
         })
-        .await;
     }
 
     pub async fn result(&mut self, id: u64) -> Finished {

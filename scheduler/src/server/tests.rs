@@ -31,7 +31,7 @@ use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus,
 use super::*;
 use crate::{
     certificates::Certificates,
-    store::{Leader, Lease, Term},
+    store::{Leader, Lease, Term, conformance::soon},
 };
 
 struct Echo;
@@ -128,10 +128,6 @@ async fn page(url: String, tls: ClientTls) -> (u16, String) {
     let client = reqwest::Client::builder().no_proxy().use_preconfigured_tls(tls.config().unwrap()).build().unwrap();
     let reply = client.get(url).send().await.unwrap();
     (reply.status().as_u16(), reply.text().await.unwrap())
-}
-
-async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(60), work).await.expect("timed out")
 }
 
 #[tokio::test]

@@ -33,8 +33,12 @@ macro_rules! suite {
 }
 pub(super) use suite;
 
-pub async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(120), work).await.expect("timed out")
+/// Fails the test, naming the caller's line, if `work` hangs.
+#[track_caller]
+pub fn soon<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let caller = std::panic::Location::caller();
+    tokio::time::timeout(Duration::from_secs(120), work)
+        .map(move |done| done.unwrap_or_else(|_| panic!("the wait at {caller} timed out")))
 }
 
 pub fn member(name: &str) -> Member {

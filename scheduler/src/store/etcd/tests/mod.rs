@@ -19,9 +19,12 @@ async fn open() -> (EtcdStore, Members) {
     (members.store(), members)
 }
 
+/// An etcd that counts each write against its quota at once. By default it counts every 100 ms, in which time a fast
+/// machine writes the whole of so small a quota again.
 async fn with_small_quota() -> Members {
     let options = EtcdOptions { etcd_quota: SMALL_QUOTA, ..EtcdOptions::default() };
-    Members::start_with(1, &["--quota-backend-bytes", &SMALL_QUOTA.to_string()], options).await
+    let flags = ["--quota-backend-bytes", &SMALL_QUOTA.to_string(), "--backend-batch-limit", "1"];
+    Members::start_with(1, &flags, options).await
 }
 
 /// A commit that replaces all earlier batches, so that only history grows.
@@ -188,6 +191,9 @@ async fn a_full_etcd_with_no_leader_recovers_by_itself() {
     let tenant = members.store_with(|options| options.etcd_shared = true);
     let old = lead(&tenant).await;
     let head = soon(fill(&tenant, old.term, bulky)).await;
+    // etcd answers "no space" to both, but the first is in.
+    assert_eq!(tenant.commit(old.term, &bulky(head)).await, Ok(()));
+    assert!(matches!(tenant.commit(old.term, &bulky(head + 1)).await, Err(StoreError::Full(_))));
     assert_eq!(tenant.confirm(old.term).await, Ok(()));
     assert_eq!(tenant.campaign(Lease(1), &member("b")).await, Ok((old.clone(), head)));
     until(async || tenant.maintain().await.unwrap().nearly_full).await;
@@ -210,6 +216,7 @@ async fn a_leader_recovers_once_the_live_data_that_filled_etcd_is_deleted() {
         other.put(format!("other/{number}"), bulky(0).batch, None).await.unwrap();
     }
     let head = soon(fill(&store, term, |number| Commit { trim_below: 0, ..bulky(number) })).await;
+    assert!(head <= 16, "the other keys leave room for 16 batches, yet {head} went in");
     until(async || store.load().await.is_ok_and(|(at, _)| at.head == head)).await;
     other.delete("other/", Some(DeleteOptions::new().with_prefix())).await.unwrap();
     until(async || store.commit(term, &bulky(head + 1)).await.is_ok()).await;

@@ -27,13 +27,13 @@ use crate::store::{
     etcd::{EtcdOptions, EtcdStore},
 };
 
-pub async fn until(mut done: impl AsyncFnMut() -> bool) {
-    soon(async {
+#[track_caller]
+pub fn until(mut done: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    soon(async move {
         while !done().await {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     })
-    .await;
 }
 
 pub struct Members {
