@@ -5,8 +5,12 @@ use std::{env, fs, path::Path};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use belfry_common::time;
 use belfry_e2e::{Cluster, Etcd, Output, Sandbox, millis, repository};
-use belfry_proto::v1::{self, AgentState, ChangeKind, RunState};
+use belfry_proto::{
+    store,
+    v1::{self, AgentState, ChangeKind, RunState},
+};
 use belfry_scheduler::store::sqlite::SqliteStore;
+use prost::Message;
 
 const FORMAT_1: &str = "e2e/tests/fixtures/format-1";
 
@@ -53,7 +57,9 @@ async fn populate(cluster: &Cluster) -> String {
     cli.ok(&["job", "delete", "deleted"]).await;
     cli.ok(&["apply", "-f", &repository(&format!("{FORMAT_1}/jobs.yaml"))]).await;
     cli.ok(&["job", "pause", "billing/paused"]).await;
-    cli.ok(&["job", "run", "settle", "--param", "day=1", "--scheduled-time", "2020-01-01T00:00:00Z", "--wait"]).await;
+    let params = ["--param", "day=1", "--param", &format!("note={}", long_note())];
+    cli.ok(&[&["job", "run", "settle", "--scheduled-time", "2020-01-01T00:00:00Z", "--wait"], &params[..]].concat())
+        .await;
     api.wait_for_run("report", |run| run.state() == RunState::Succeeded).await;
     api.wait_for_end(&api.start_run("broken").await, RunState::Failed).await;
     cli.ok(&["run", "cancel", &api.start_run("waiting").await]).await;
@@ -65,6 +71,11 @@ async fn populate(cluster: &Cluster) -> String {
     let token = cli.ok(&["token", "create", "auditor", "--role", "viewer", "--group", "billing"]).await;
     cluster.schedulers[0].kill();
     token
+}
+
+/// Enough to get its batch compressed.
+fn long_note() -> String {
+    "ding dong ".repeat(2000)
 }
 
 async fn acquire(cluster: &Cluster, owner: &str) -> v1::AcquireLockResponse {
@@ -82,11 +93,15 @@ async fn open_embedded(saved: &Path) {
 async fn open_etcd(saved: &Path) {
     let sandbox = Sandbox::new();
     let etcd = Etcd::start(&sandbox, 1, &[]).await;
+    let mut packed = false;
     for line in fs::read_to_string(saved.join("etcd.txt")).unwrap().lines() {
         let ((key, value), mut put) = (line.split_once(' ').unwrap(), sandbox.command("etcdctl"));
+        let value = BASE64_STANDARD.decode(value).unwrap();
+        packed |= key.contains("/journal/") && !store::Batch::decode(&*value).unwrap().packed.is_empty();
         put.args(["--endpoints", &etcd.urls(), "put", key]);
-        Output::of(put, BASE64_STANDARD.decode(value).unwrap()).await.expect_code(0);
+        Output::of(put, value).await.expect_code(0);
     }
+    assert!(packed, "the state holds no compressed batch");
     check(&Cluster::on_etcd_with(&sandbox, etcd, 1, &[]).await, &saved.join("etcd.token")).await;
 }
 
@@ -122,6 +137,7 @@ async fn check_ended_runs(cluster: &Cluster) {
     };
     let settle = only_run("settle").await;
     assert_eq!((settle.state(), settle.succeeded_shards, &*settle.params["day"]), (RunState::Succeeded, 2, "1"));
+    assert_eq!(settle.params["note"], long_note());
     assert_eq!(time::rfc3339(millis(settle.scheduled_time)), "2020-01-01T00:00:00Z");
     assert_eq!(cli.ok(&["run", "logs", &settle.id, "--shard", "1"]).await, "south 1\n");
     assert_eq!(only_run("report").await.upstream_run, settle.id);
