@@ -6,11 +6,13 @@ use futures::{StreamExt, stream::BoxStream};
 
 use crate::{
     state::{Key, ReplayError, State},
-    store::{Commit, Position, Store, StoreError},
+    store::{Commit, Entry, Position, Store, StoreError},
 };
 
 /// How long a new leader waits for the next batch that it lacks before it asks the store afresh.
 const CATCH_UP_PATIENCE: Duration = Duration::from_millis(300);
+/// How many entries are taken in before the thread's other work gets a turn.
+const ENTRIES_AT_ONCE: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -30,10 +32,11 @@ impl Replica {
     pub async fn load(store: &dyn Store) -> Result<Self, Error> {
         let (position, mut slices) = store.load().await?;
         let mut state = State::default();
-        while let Some(slice) = slices.next().await {
-            slice?.into_iter().try_for_each(|entry| state.load(entry))?;
-            // The lease is renewed on this task too.
-            tokio::task::yield_now().await;
+        let mut next = slices.next().await;
+        while let Some(slice) = next {
+            let taken;
+            (next, taken) = tokio::join!(slices.next(), take_in(&mut state, slice?));
+            taken?;
         }
         if state.head != position.head {
             return Err(ReplayError::Damaged(position.head, "it is missing".into()).into());
@@ -76,4 +79,15 @@ impl Replica {
         }
         if self.state.head > head { Err(StoreError::Compacted.into()) } else { Ok(()) }
     }
+}
+
+/// The same thread renews the lease and asks for the next slice, so this gives way often.
+async fn take_in(state: &mut State, slice: Vec<Entry>) -> Result<(), ReplayError> {
+    for (index, entry) in slice.into_iter().enumerate() {
+        if index % ENTRIES_AT_ONCE == 0 {
+            tokio::task::yield_now().await;
+        }
+        state.load(entry)?;
+    }
+    Ok(())
 }

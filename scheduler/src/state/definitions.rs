@@ -90,7 +90,11 @@ impl State {
 
     fn remove(&mut self, key: &Key) {
         match key {
-            Key::Job(name) => self.remove_job(name),
+            Key::Job(name) => {
+                if let Some(uid) = self.names.remove(name) {
+                    self.forget_job(name, uid);
+                }
+            }
             Key::Calendar(name) => drop(self.calendars.remove(name)),
             Key::Channel(name) => {
                 self.channels.remove(name);
@@ -122,8 +126,8 @@ impl State {
         if let Some(calendar) = definition.calendar_name().filter(|calendar| self.calendar(&name, calendar).is_none()) {
             return Err(format!("its calendar {calendar:?} is missing or unreadable"));
         }
-        if self.names.get(&name).is_some_and(|&old| old != uid) {
-            self.remove_job(&name);
+        if let Some(old) = self.names.insert(name.clone(), uid).filter(|&old| old != uid) {
+            self.forget_job(&name, old);
         }
         self.forget_parents(uid);
         for parent in &definition.after {
@@ -136,7 +140,6 @@ impl State {
             Some(job) => job.definition = definition,
             None => drop(self.jobs.insert(uid, Box::new(Job::new(definition, self.places)))),
         }
-        self.names.insert(name, uid);
         self.attach_calendar(uid);
         Ok(())
     }
@@ -158,13 +161,12 @@ impl State {
         self.reschedule(uid);
     }
 
-    fn remove_job(&mut self, name: &JobName) {
-        if let Some(uid) = self.names.remove(name) {
-            self.wake_at(uid, None);
-            self.may_be_failing.remove(name);
-            self.forget_parents(uid);
-            self.jobs.remove(&uid);
-        }
+    /// Removes a job that no longer has its name.
+    fn forget_job(&mut self, name: &JobName, uid: u64) {
+        self.wake_at(uid, None);
+        self.may_be_failing.remove(name);
+        self.forget_parents(uid);
+        self.jobs.remove(&uid);
     }
 
     fn forget_parents(&mut self, uid: u64) {

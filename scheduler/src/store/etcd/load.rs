@@ -37,10 +37,7 @@ fn slices(
             };
             let mut reply = etcd.endpoints.call(Pace::BULK, get).await?;
             let slice = reply.take_kvs();
-            match (slice.first(), slice.last()) {
-                (Some(first), Some(last)) if reply.more() => cursor.narrow(first.key(), last.key()),
-                _ => cursor.widen(),
-            }
+            cursor.pass(slice.first().zip(slice.last()).map(|(first, last)| (first.key(), last.key())), reply.more());
             if !slice.is_empty() {
                 let bytes: usize = slice.iter().map(|found| found.key().len() + found.value().len()).sum();
                 let limit = (SLICE_BYTES / (bytes / slice.len())).clamp(2, most);
@@ -54,21 +51,22 @@ fn slices(
 /// Walks the keys under a prefix in narrow ranges.
 ///
 /// etcd visits every key in a range to count them, whatever the limit, so paging to the prefix's end is quadratic. Each
-/// range here ends with the keys that share the last slice's common prefix, and widens a byte at a time when they run out.
+/// range here ends with the keys that share the last slice's common prefix. When those run out it tries their neighbours
+/// (`job-12`, then `job-13`), and widens by a byte only if there are none.
 struct Cursor {
+    prefix: Vec<u8>,
     start: Vec<u8>,
     /// The range ends after the keys that begin with this.
     within: Vec<u8>,
-    prefix_len: usize,
 }
 
 impl Cursor {
     fn new(prefix: &str) -> Self {
-        Self { start: prefix.into(), within: prefix.into(), prefix_len: prefix.len() }
+        Self { prefix: prefix.into(), start: prefix.into(), within: prefix.into() }
     }
 
     fn range(&self) -> Option<(Vec<u8>, Vec<u8>)> {
-        (self.within.len() >= self.prefix_len).then(|| (self.start.clone(), self.end()))
+        self.start.starts_with(&self.prefix).then(|| (self.start.clone(), self.end()))
     }
 
     fn end(&self) -> Vec<u8> {
@@ -80,16 +78,19 @@ impl Cursor {
         end
     }
 
-    /// The range has more after the slice from `first` to `last`.
-    fn narrow(&mut self, first: &[u8], last: &[u8]) {
-        self.within = first.iter().zip(last).take_while(|(a, b)| a == b).map(|(byte, _)| *byte).collect();
-        self.start = [last, &[0]].concat();
-    }
-
-    /// The range has no more.
-    fn widen(&mut self) {
-        self.start = self.end();
-        while self.within.pop() == Some(u8::MAX) {}
+    /// Moves past a slice, given its first and last keys and whether the range has more.
+    fn pass(&mut self, slice: Option<(&[u8], &[u8])>, more: bool) {
+        match slice {
+            Some((first, last)) if more => {
+                self.within = first.iter().zip(last).take_while(|(a, b)| a == b).map(|(byte, _)| *byte).collect();
+                self.start = [last, &[0]].concat();
+            }
+            None if self.start == self.within && self.within != self.prefix => drop(self.within.pop()),
+            _ => {
+                self.start = self.end();
+                self.within = self.start.clone();
+            }
+        }
     }
 }
 
@@ -97,22 +98,22 @@ impl Cursor {
 mod tests {
     use super::*;
 
-    /// Checks that every key is read once, in order. Returns how many keys etcd would have visited.
-    fn walk(keys: impl Iterator<Item = Vec<u8>>, limit: usize) -> usize {
+    /// Checks that every key is read once, in order. Returns how many keys etcd would have visited, in how many calls.
+    fn walk(keys: impl Iterator<Item = Vec<u8>>, limit: usize) -> (usize, usize) {
         let mut keys: Vec<_> = keys.map(|key| [b"p/", &key[..]].concat()).collect();
         keys.sort();
         keys.dedup();
-        let (mut cursor, mut read, mut visited) = (Cursor::new("p/"), 0, 0);
+        let (mut cursor, mut read, mut visited, mut calls) = (Cursor::new("p/"), 0, 0, 0);
         while let Some((start, end)) = cursor.range() {
             assert!(start < end && end.as_slice() <= b"p0".as_slice());
             let (from, to) = (keys.partition_point(|key| *key < start), keys.partition_point(|key| *key < end));
             assert_eq!(from, read);
-            visited += to - from;
+            (visited, calls) = (visited + to - from, calls + 1);
             read = to.min(from + limit);
-            if read < to { cursor.narrow(&keys[from], &keys[read - 1]) } else { cursor.widen() }
+            cursor.pass((from < to).then(|| (&*keys[from], &*keys[read - 1])), read < to);
         }
         assert_eq!(read, keys.len());
-        visited
+        (visited, calls)
     }
 
     #[test]
@@ -127,8 +128,13 @@ mod tests {
     #[test]
     fn a_thousand_slices_visit_each_key_a_few_times() {
         let count = 100_000;
+        let mut random = fastrand::Rng::with_seed(1);
         let flat = walk((0..count).map(|n| format!("default/job-{n}").into_bytes()), 100);
         let grouped = walk((0..count).map(|n| format!("team-{}/nightly-report-{n}", n % 300).into_bytes()), 100);
-        assert!(flat.max(grouped) < 30 * count, "{flat} and {grouped}; plain paging visits {}", 500 * count);
+        let hashed = walk((0..count).map(|_| format!("default/order-{:016x}", random.u64(..)).into_bytes()), 100);
+        // Plain paging visits each key 500 times.
+        for (visited, calls) in [flat, grouped, hashed] {
+            assert!(visited < 10 * count && calls < count / 8, "{flat:?} {grouped:?} {hashed:?}");
+        }
     }
 }
