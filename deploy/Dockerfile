@@ -14,8 +14,8 @@ ARG BINARIES=compiled
 FROM ${BUILD_IMAGE} AS compiled
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release -p belfry -p belfry-agent \
-    && install -D -t /out target/release/belfry target/release/belfry-agent \
+RUN cargo build --locked --profile dist -p belfry -p belfry-agent \
+    && install -D -t /out target/dist/belfry target/dist/belfry-agent \
     && rm -r target
 
 FROM scratch AS prebuilt
