@@ -128,6 +128,24 @@ impl Witness {
         .await
     }
 
+    /// Waits until a job that runs every `period` has caught up with the present, and insists that it ran each
+    /// occurrence once. Its runs may overlap, and so write in any order.
+    pub async fn assert_caught_up(&self, label: &str, period: Millis) -> Vec<Event> {
+        let until = time::now() + 2 * period;
+        self.wait_for_event(label, |tick| tick.scheduled > until).await;
+        let ticks = wait_for(&format!("{label} has no hole"), async || {
+            let mut ticks = self.events(label);
+            ticks.retain(|tick| tick.scheduled <= until);
+            let first = ticks.iter().map(|tick| tick.scheduled).min().unwrap();
+            let due = (first..=until).step_by(period as usize);
+            let holes: Vec<_> = due.filter(|&due| ticks.iter().all(|tick| tick.scheduled != due)).collect();
+            if holes.is_empty() { Ok(ticks) } else { Err(holes) }
+        })
+        .await;
+        assert_each_once(&ticks, period);
+        ticks
+    }
+
     pub fn open_gate(&self, name: &str) {
         self.sandbox.write(&format!("gates/{name}"), "");
     }

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use belfry_e2e::{Cluster, assert_each_once, millis, wait_until_time};
+use belfry_e2e::{Cluster, millis, wait_until_time};
 use belfry_proto::v1::RunState;
 
 const JOBS: &str = "
@@ -30,7 +30,7 @@ async fn move_over(old: Cluster, new: Cluster) {
     let file = new.sandbox.path("belfry.backup");
     old.cli.ok(&["backup", &file]).await;
     let made = belfry_common::time::now();
-    assert_each_once(&old.witness.wait_for_more("tick", 3).await, 200);
+    old.witness.assert_caught_up("tick", 200).await;
     assert_eq!(std::fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     let export = old.cli.ok(&["export"]).await;
     drop(old);
@@ -50,9 +50,9 @@ async fn move_over(old: Cluster, new: Cluster) {
     }
     assert_eq!(new.cli.with_token(token.trim()).ok(&["export"]).await, export);
     assert!(new.api.wait_for_end(&long, RunState::Lost).await.reason.contains("restored from a backup"));
-    let ticks = new.witness.wait_for_more("tick", 3).await;
+    new.witness.wait_for_more("tick", 3).await;
     let gap = new.api.wait_for_run("tick", |run| run.state() == RunState::Missed).await;
-    let first = ticks.iter().map(|tick| tick.scheduled).min().unwrap();
+    let first = new.settle("tick", "tick").await[0].scheduled;
     assert!(gap.count >= 4 && first >= before, "the gap is not caught up");
     assert_eq!(millis(gap.last_scheduled_time) + 200, first);
     assert_eq!(new.witness.count("long"), 0);

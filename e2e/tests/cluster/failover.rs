@@ -98,7 +98,8 @@ async fn a_leader_that_is_stopped_hands_over_without_waiting_for_its_lease() {
 async fn with_etcd_down_calls_fail_clearly_and_the_cluster_recovers_by_itself() {
     let cluster = Cluster::on_etcd(2).await;
     cluster.start_agent("a", &[]).await;
-    cluster.cli.apply("{name: tick, schedule: {every: 1s}, shell: witness tick, misfire: {threshold: 10m}}").await;
+    let job = "{name: tick, schedule: {every: 1s}, shell: witness tick, overlap: queue, misfire: {threshold: 10m}}";
+    cluster.cli.apply(job).await;
     cluster.witness.wait_for("tick", 2).await;
 
     let etcd = &cluster.etcd().members[0];

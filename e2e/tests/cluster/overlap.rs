@@ -105,5 +105,6 @@ async fn allowed_runs_are_alive_together() {
     let cluster = Cluster::embedded().await;
     cluster.start_agent("a", &[]).await;
     cluster.cli.apply("{name: j, schedule: {every: 500ms}, overlap: allow, shell: witness start; gate never}").await;
-    assert_each_once(&cluster.witness.wait_for("start", 3).await[..2], 500);
+    cluster.witness.wait_for("start", 1).await;
+    cluster.witness.assert_caught_up("start", 500).await;
 }

@@ -29,7 +29,8 @@ async fn jobs_and_runs_survive_a_stop_and_a_kill() {
     let (witness, dev) = (Witness::new(&sandbox), Server::dev(&sandbox, &[]).await);
     let cli = dev.cli().without_token();
     dev.wait_for_log("Belfry is running").await;
-    cli.apply("[{name: greet, shell: echo hello}, {name: tick, schedule: {every: 1s}, shell: witness tick}]").await;
+    cli.apply("{name: greet, shell: echo hello}").await;
+    cli.apply("{name: tick, schedule: {every: 1s}, overlap: queue, shell: witness tick}").await;
     let run = cli.json(&["job", "run", "greet", "--wait"]).await;
     let id = run["id"].as_str().unwrap();
     witness.wait_for("tick", 1).await;

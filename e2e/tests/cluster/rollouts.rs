@@ -77,7 +77,7 @@ async fn a_drain_of_three_times_lost_after_leaves_one_run() {
     let cluster = Cluster::embedded().await;
     let a = cluster.start_agent("a", &[]).await;
     let jobs = "
-        - {name: long, lost_after: 3s, on_lost: rerun, shell: witness start; gate go; witness end}
+        - {name: long, lost_after: 6s, on_lost: rerun, shell: witness start; gate go; witness end}
         - {name: short, shell: witness short}";
     cluster.cli.apply(jobs).await;
     let id = cluster.api.start_run("long").await;
@@ -89,7 +89,7 @@ async fn a_drain_of_three_times_lost_after_leaves_one_run() {
     a.term();
     let began = time::now();
     cluster.cli.ok(&["job", "run", "short", "--wait"]).await;
-    belfry_e2e::wait_until_time(began + 9000).await;
+    belfry_e2e::wait_until_time(began + 18_000).await;
     drain.assert_running();
     cluster.witness.open_gate("go");
 

@@ -7,7 +7,7 @@ use belfry_proto::v1;
 use futures::future::join_all;
 use tonic::Status;
 
-use super::{assert_caught_up, ticker};
+use super::ticker;
 
 async fn create(api: &Api, name: &str) -> Result<v1::Job, Status> {
     let action =
@@ -47,7 +47,7 @@ async fn nothing_that_was_acknowledged_is_lost_to_a_kill_in_the_midst_of_writes(
     for job in acknowledged {
         assert_eq!(cluster.api.job(&job.name).await.etag, job.etag);
     }
-    assert_caught_up(&cluster, "tick", 100).await;
+    cluster.witness.assert_caught_up("tick", 100).await;
 }
 
 #[tokio::test]
@@ -101,5 +101,5 @@ async fn on_a_full_disk_writes_are_refused_clearly_and_resume_when_there_is_room
     for job in acknowledged {
         assert_eq!(cluster.api.job(&job.name).await.etag, job.etag);
     }
-    assert_caught_up(&cluster, "tick", 200).await;
+    cluster.witness.assert_caught_up("tick", 200).await;
 }

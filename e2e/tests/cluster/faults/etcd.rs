@@ -6,7 +6,7 @@ use belfry_common::time;
 use belfry_e2e::{Cluster, Direction, Etcd, Event, Output, Sandbox, Server, wait_for, wait_until};
 use belfry_proto::v1::{self, RunState};
 
-use super::{assert_caught_up, attempts, behind_proxies, ticker};
+use super::{attempts, behind_proxies, ticker};
 
 /// The revision and the file's size.
 async fn etcd_status(cluster: &Cluster) -> (u64, u64) {
@@ -48,7 +48,7 @@ async fn commits_whose_replies_are_lost_are_neither_doubled_nor_lost() {
     to_etcd[0].cut();
     to_etcd[0].heal();
 
-    let ticks = assert_caught_up(&cluster, "tick", 200).await;
+    let ticks = cluster.witness.assert_caught_up("tick", 200).await;
     for tick in &ticks {
         assert_eq!(attempts(&cluster.api.wait_for_end(&tick.run, RunState::Succeeded).await).len(), 1);
     }
@@ -82,8 +82,8 @@ async fn edits_that_a_standby_missed_and_etcd_compacted_hold_when_it_leads() {
     old.stop().await;
     assert_eq!(cluster.leader().await.name(), standby.name());
 
-    assert_caught_up(&cluster, "added", 500).await;
-    assert_caught_up(&cluster, "new-command", 500).await;
+    cluster.witness.assert_caught_up("added", 500).await;
+    cluster.witness.assert_caught_up("new-command", 500).await;
     let undone = |event: &Event| event.scheduled > edited && !["added", "new-command"].contains(&&*event.label);
     assert_eq!(cluster.witness.all().into_iter().find(undone), None);
     assert_eq!(job_names(&cluster).await, ["added", "edited", "paused"]);
@@ -107,22 +107,26 @@ async fn a_small_etcd_levels_off_and_when_it_is_filled_says_so_and_recovers() {
         let job = |index| v1::Job { name: format!("large-{index}"), action: action.clone(), ..Default::default() };
         let request = v1::ApplyJobsRequest { jobs: (0..32).map(job).collect(), ..Default::default() };
         cluster.api.ask("ApplyJobs", async |api| api.jobs().apply_jobs(request.clone()).await).await;
-        cluster.witness.wait_for("tick", round as usize).await;
+        cluster.witness.wait_for_more("tick", 1).await;
     }
     let size = etcd_status(&cluster).await.1;
     assert!(size < QUOTA / 4 * 3 && !scheduler.log().contains("quota"), "{size} bytes: {}", scheduler.log());
 
-    // Belfry cannot free what is not its own, so the alarm comes back whenever it is lifted.
-    for index in 0.. {
-        let mut put = sandbox.command("etcdctl");
-        put.args(["--endpoints", &cluster.etcd().urls(), "put", &format!("ballast/{index}")]);
-        if Output::of(put, vec![b'x'; 1 << 20]).await.stderr.contains("database space exceeded") {
-            break;
+    // Belfry frees what is its own, and may take a job again. The ballast then takes that room too.
+    let mut numbers = 0..;
+    let refusal = wait_for("a job is refused", async || {
+        for number in numbers.by_ref() {
+            let mut put = sandbox.command("etcdctl");
+            put.args(["--endpoints", &cluster.etcd().urls(), "put", &format!("ballast/{number}")]);
+            if Output::of(put, vec![b'x'; 1 << 20]).await.stderr.contains("database space exceeded") {
+                break;
+            }
         }
-    }
-    scheduler.wait_for_log("etcd has reached its quota").await;
-    let refusal = cluster.cli.try_apply("{name: one-more, shell: 'true'}").await;
-    assert!(refusal.stderr.contains("quota"), "{refusal:?}");
+        scheduler.wait_for_log("etcd has reached its quota").await;
+        let applied = cluster.cli.try_apply(&format!("{{name: try-{}, shell: 'true'}}", numbers.start)).await;
+        if applied.stderr.contains("quota") { Ok(applied) } else { Err(applied) }
+    })
+    .await;
     refusal.expect_code(1);
 
     cluster.etcd().ctl(&["del", "--prefix", "ballast/"]).await;
@@ -131,7 +135,7 @@ async fn a_small_etcd_levels_off_and_when_it_is_filled_says_so_and_recovers() {
         if applied.code == 0 { Ok(()) } else { Err(applied) }
     })
     .await;
-    assert_caught_up(&cluster, "tick", 200).await;
+    cluster.witness.assert_caught_up("tick", 200).await;
     assert_eq!(cluster.etcd().ctl(&["alarm", "list"]).await.stdout, "");
 }
 
@@ -154,7 +158,7 @@ async fn a_stall_of_forty_seconds_kills_no_work_and_firing_catches_up() {
     tokio::time::sleep(Duration::from_secs(40)).await;
     etcd.thaw();
 
-    assert!(assert_caught_up(&cluster, "tick", 1000).await.len() > 40);
+    assert!(cluster.witness.assert_caught_up("tick", 1000).await.len() > 40);
     cluster.witness.open_gate("go");
     for run in &runs {
         assert_eq!(attempts(&cluster.api.wait_for_end(run, RunState::Succeeded).await).len(), 1);
@@ -185,7 +189,7 @@ async fn garbled_schedules_and_an_unreadable_record_are_reported_and_the_other_j
         scheduler.wait_for_exit().await;
         scheduler.restart();
     }
-    assert_caught_up(&cluster, "tick", 500).await;
+    cluster.witness.assert_caught_up("tick", 500).await;
     let warnings = cluster.cli.run(&["status"]).await;
     warnings.expect_error(0, &["job/default/spoilt cannot be read", "job/default/planted cannot be read"]);
 
@@ -222,5 +226,5 @@ async fn clusters_under_the_prefixes_a_and_ab_leave_each_other_alone() {
     assert_eq!(job_names(&short).await, ["only-a"]);
     assert_eq!(job_names(&long).await, ["only-ab", "tick"]);
     assert_eq!(short.api.status().await.warnings, [""; 0]);
-    assert_caught_up(&long, "tick", 250).await;
+    long.witness.assert_caught_up("tick", 250).await;
 }

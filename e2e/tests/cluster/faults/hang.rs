@@ -5,7 +5,7 @@ use std::{fs, io, ptr};
 use belfry_e2e::{Cluster, Process, http_client, wait_for};
 use nix::libc;
 
-use super::{assert_caught_up, ticker};
+use super::ticker;
 
 /// The thread goes on when this is dropped.
 struct Stopped(libc::pid_t);
@@ -62,9 +62,9 @@ async fn a_scheduler_whose_engine_hangs_loses_the_lead_and_its_readiness() {
     })
     .await;
     http_client().get(format!("{}/healthz", leader.url())).send().await.expect("the rest of the process lives");
-    assert_caught_up(&cluster, "tick", 500).await;
+    cluster.witness.assert_caught_up("tick", 500).await;
 
     drop(engine);
     leader.wait_ready().await;
-    assert_caught_up(&cluster, "tick", 500).await;
+    cluster.witness.assert_caught_up("tick", 500).await;
 }

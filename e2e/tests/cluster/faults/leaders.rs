@@ -4,7 +4,7 @@ use belfry_common::time;
 use belfry_e2e::{Cluster, Direction, Etcd, Proxy, Sandbox, Server, millis, wait_until_time};
 use belfry_proto::v1::{Run, RunState};
 
-use super::{STUBBORN, assert_caught_up, attempts, behind_proxies, ticker};
+use super::{STUBBORN, attempts, behind_proxies, ticker};
 
 #[tokio::test]
 #[ignore = "needs etcd"]
@@ -29,7 +29,7 @@ async fn three_schedulers_that_meet_on_an_empty_etcd_make_one_cluster_and_fire_o
     }
     for scheduler in &cluster.schedulers {
         cluster.witness.wait_for(scheduler.name(), 2).await;
-        assert_caught_up(&cluster, scheduler.name(), 1000).await;
+        cluster.witness.assert_caught_up(scheduler.name(), 1000).await;
     }
 }
 
@@ -51,7 +51,7 @@ async fn occurrences_run_once_under_their_own_time_though_leaders_die_around_it(
         leader.wait_ready().await;
     }
 
-    let ticks = assert_caught_up(&cluster, "tick", 1000).await;
+    let ticks = cluster.witness.assert_caught_up("tick", 1000).await;
     assert!(ticks.iter().any(|tick| tick.time > tick.scheduled + 1000), "some were late, and kept their time");
 }
 
@@ -75,7 +75,7 @@ async fn a_start_whose_leader_dies_between_commit_and_dispatch_runs_once() {
     link.heal();
 
     assert_eq!(attempts(&cluster.api.wait_for_end(&held.id, RunState::Succeeded).await).len(), 1);
-    let ticks = assert_caught_up(&cluster, "tick", 200).await;
+    let ticks = cluster.witness.assert_caught_up("tick", 200).await;
     assert_eq!(ticks.iter().find(|tick| tick.run == held.id).unwrap().scheduled, millis(held.scheduled_time));
 }
 
@@ -107,7 +107,7 @@ async fn a_leader_that_thaws_after_its_lease_starts_nothing_and_keeps_no_work_al
     to_etcd[0].heal();
     cluster.witness.open_gate("go");
     cluster.api.wait_for_end(&id, RunState::Succeeded).await;
-    assert_caught_up(&cluster, "tick", 500).await;
+    cluster.witness.assert_caught_up("tick", 500).await;
     assert_eq!((cluster.witness.count("start"), cluster.witness.count("end")), (2, 1));
 }
 
@@ -140,5 +140,5 @@ async fn a_frozen_agent_does_not_hold_up_a_roll_of_the_schedulers() {
 
     assert_eq!(attempts(&cluster.api.wait_for_end(&id, RunState::Succeeded).await).len(), 1);
     assert_eq!(cluster.witness.count("start"), 1);
-    assert_caught_up(&cluster, "tick", 250).await;
+    cluster.witness.assert_caught_up("tick", 250).await;
 }

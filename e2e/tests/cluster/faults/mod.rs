@@ -7,8 +7,7 @@ mod etcd;
 mod hang;
 mod leaders;
 
-use belfry_common::time;
-use belfry_e2e::{Cluster, Etcd, Event, Proxy, Sandbox, Server, assert_each_once, faults, wait_for};
+use belfry_e2e::{Cluster, Etcd, Proxy, Sandbox, Server, faults};
 use belfry_proto::v1::{Attempt, Run};
 
 /// Work that only KILL ends before the gate `go` opens. Its note says if it began `beside` a live predecessor.
@@ -20,23 +19,6 @@ fn ticker(name: &str, period: i64) -> String {
     format!(
         "{{name: {name}, schedule: {{every: {period}ms}}, overlap: allow, max_pending: 1000, shell: witness {name}}}"
     )
-}
-
-/// Waits until a [`ticker`] has caught up with the present, and insists that it ran each occurrence once.
-async fn assert_caught_up(cluster: &Cluster, name: &str, period: i64) -> Vec<Event> {
-    let until = time::now() + 2 * period;
-    cluster.witness.wait_for_event(name, |tick| tick.scheduled > until).await;
-    let ticks = wait_for(&format!("{name} has no hole"), async || {
-        let mut ticks = cluster.witness.events(name);
-        ticks.retain(|tick| tick.scheduled <= until);
-        let first = ticks.iter().map(|tick| tick.scheduled).min().unwrap();
-        let due = (first..=until).step_by(period as usize);
-        let holes: Vec<_> = due.filter(|&due| ticks.iter().all(|tick| tick.scheduled != due)).collect();
-        if holes.is_empty() { Ok(ticks) } else { Err(holes) }
-    })
-    .await;
-    assert_each_once(&ticks, period);
-    ticks
 }
 
 /// Schedulers that each reach etcd through a proxy of their own, in the same order. The first leads.
