@@ -81,7 +81,7 @@ impl Replica {
     }
 }
 
-/// The same thread renews the lease and asks for the next slice, so this gives way often.
+/// The same thread renews the lease and asks for the next slice, so this gives way to it.
 async fn take_in(state: &mut State, slice: Vec<Entry>) -> Result<(), ReplayError> {
     for (index, entry) in slice.into_iter().enumerate() {
         if index % ENTRIES_AT_ONCE == 0 {
