@@ -31,8 +31,8 @@ impl Command {
     pub async fn run(self) -> Outcome {
         let Self::Start(Start { options, log }) = self;
         logging::init(&log);
-        // Half-used huge pages add a quarter to a scheduler's memory, and no speed. Children inherit this setting, so
-        // it is not for a process that runs jobs.
+        // Half-used huge pages add tens of megabytes to a scheduler's memory. Children inherit this setting, so it is
+        // not for a process that runs jobs.
         #[cfg(target_os = "linux")]
         let _ = nix::sys::prctl::set_thp_disable(true);
         let stop = Stop::listen()?;
