@@ -7,7 +7,6 @@ import dev.belfry.agent.v1.Start;
 import dev.belfry.client.internal.Dialer;
 import dev.belfry.client.internal.Threads;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -30,7 +29,7 @@ final class AgentRuntime {
   private final Map<String, JobHandler> handlers = new ConcurrentHashMap<>();
   private final ThreadFactory threads = Threads.daemons("agent");
   private final ExecutorService helpers = Executors.newCachedThreadPool(threads);
-  private final ExecutorService handlerThreads;
+  private final HandlerThreads<Attempt> handlerThreads;
   private final AttemptListener listener;
   private final OutputStore outputs;
   private final Declarer declarer;
@@ -50,13 +49,14 @@ final class AgentRuntime {
       OutputStore outputs,
       ThreadFactory handlerThreadFactory,
       AttemptListener listener) {
-    this.handlerThreads = Executors.newCachedThreadPool(handlerThreadFactory);
+    this.handlerThreads = new HandlerThreads<>(handlerThreadFactory, this::run, this::refuse);
     this.listener = listener;
     this.outputs = outputs;
     this.declarer = declarer;
     this.session = new Session(identity, this::launch);
     this.drain = new Drain(session);
-    this.connector = new Connector(dialer, session, service, outputs, helpers);
+    this.connector =
+        new Connector(dialer, session, service, outputs, helpers, handlerThreads::start);
   }
 
   void addHandler(String name, JobHandler handler) {
@@ -124,8 +124,8 @@ final class AgentRuntime {
     connecting.start();
     declaring.start();
     try {
-      while (enforceLimits()) {
-        warnOfOverdueHandlers();
+      while (!drain.isOver()) {
+        enforceLimits();
       }
       connector.awaitReads(Clock.now() + READS_WAIT_MILLIS);
       declaring.interrupt();
@@ -140,36 +140,26 @@ final class AgentRuntime {
     }
   }
 
-  /** Waits until there may be more to do. Returns false when the drain is over. */
-  private boolean enforceLimits() throws InterruptedException {
+  /** Does what is due, and waits until there may be more to do. */
+  private void enforceLimits() throws InterruptedException {
+    List<Attempt> overdue;
     synchronized (session) {
       long now = Clock.now();
       long next = Math.min(drain.advance(now), session.enforceLimits(now));
-      if (drain.isOver()) {
-        return false;
+      overdue = session.takeOverdue();
+      if (overdue.isEmpty() && !drain.isOver()) {
+        Clock.waitUntil(session, next);
       }
-      Clock.waitUntil(session, next);
-      return true;
     }
+    overdue.forEach(AgentRuntime::warnOfOverdueHandler);
   }
 
-  private void warnOfOverdueHandlers() {
-    List<Attempt> overdue = new ArrayList<>();
-    synchronized (session) {
-      long now = Clock.now();
-      for (Running running : session.running()) {
-        if (running.isOverdue(now) && running.markReportedOverdue()) {
-          overdue.add(running.attempt);
-        }
-      }
-    }
-    for (Attempt attempt : overdue) {
-      LOG.warn(
-          "Run {} of {} was interrupted, and its handler has not returned within kill_grace."
-              + " It counts as running until it does",
-          attempt.runId(),
-          attempt.job());
-    }
+  private static void warnOfOverdueHandler(Attempt attempt) {
+    LOG.warn(
+        "Run {} of {} was interrupted, and its handler has not returned within kill_grace."
+            + " It counts as running until it does",
+        attempt.runId(),
+        attempt.job());
   }
 
   private void terminate() {
@@ -184,15 +174,18 @@ final class AgentRuntime {
   }
 
   private Attempt launch(Start start) {
-    long id = start.getKey().getId();
-    Attempt attempt = new Attempt(start, outputs.create(id), helpers);
-    try {
-      handlerThreads.execute(() -> run(attempt));
-    } catch (RuntimeException | OutOfMemoryError e) {
-      outputs.end(id);
-      throw e;
-    }
+    Attempt attempt = new Attempt(start, outputs.create(start.getKey().getId()), helpers);
+    handlerThreads.add(attempt);
     return attempt;
+  }
+
+  private void refuse(Attempt attempt, Throwable why) {
+    report(
+        Finished.newBuilder()
+            .setKey(attempt.start().getKey())
+            .setOutcome(Outcome.OUTCOME_FAILED)
+            .setReason(Texts.reason("cannot start a thread for the handler: " + why))
+            .build());
   }
 
   private void run(Attempt attempt) {
@@ -213,9 +206,17 @@ final class AgentRuntime {
     } catch (RuntimeException e) {
       LOG.warn("The listener failed for run {} of {}", attempt.runId(), attempt.job(), e);
     } finally {
-      outputs.end(attempt.fencingToken());
-      synchronized (session) {
-        session.finished(result);
+      report(result);
+    }
+  }
+
+  private void report(Finished result) {
+    outputs.end(result.getKey().getId());
+    synchronized (session) {
+      long messageWasDueAt = session.nextMessageAt();
+      session.finished(result);
+      // Waking the other threads for each of thousands of results would cost more than they do.
+      if (session.nextMessageAt() < messageWasDueAt || session.availability().getDraining()) {
         session.notifyAll();
       }
     }

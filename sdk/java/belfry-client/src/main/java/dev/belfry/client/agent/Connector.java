@@ -32,6 +32,7 @@ final class Connector implements Runnable {
   private final Session session;
   private final OutputStore outputs;
   private final Executor executor;
+  private final Runnable startHandlers;
   private final Set<String> logged = new HashSet<>();
   private volatile String problem = "not connected yet";
   private volatile SessionCall current;
@@ -46,13 +47,20 @@ final class Connector implements Runnable {
   private long aloneSince;
   private int failures;
 
+  /** {@code startHandlers} is called after each message, without the session's lock. */
   Connector(
-      Dialer dialer, Session session, String service, OutputStore outputs, Executor executor) {
+      Dialer dialer,
+      Session session,
+      String service,
+      OutputStore outputs,
+      Executor executor,
+      Runnable startHandlers) {
     this.dialer = dialer;
     this.session = session;
     this.service = service;
     this.outputs = outputs;
     this.executor = executor;
+    this.startHandlers = startHandlers;
   }
 
   /** Returns why the last session ended, or could not begin. */
@@ -95,7 +103,7 @@ final class Connector implements Runnable {
       if (service == null) {
         service = serviceOfToken(connection);
       }
-      current = new SessionCall(session, dialer, connection, outputs, executor);
+      current = new SessionCall(session, dialer, connection, outputs, executor, startHandlers);
       status = current.run(service);
       successor = current.successor();
       if (current.wasWelcomed()) {

@@ -10,8 +10,10 @@ import dev.belfry.agent.v1.Outcome;
 import dev.belfry.agent.v1.Seen;
 import dev.belfry.agent.v1.Start;
 import dev.belfry.agent.v1.Welcome;
+import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
@@ -43,6 +45,7 @@ final class Session {
   private final Map<Long, Running> running = new TreeMap<>();
   private final Map<Long, Finished> results = new TreeMap<>();
   private final Outbox outbox = new Outbox(running, results);
+  private final List<Attempt> newlyOverdue = new ArrayList<>();
   private final Map<String, Long> highestEpochs = new HashMap<>();
   private Availability availability = Availability.getDefaultInstance();
   private long sessions;
@@ -54,7 +57,10 @@ final class Session {
   /** When the latest answered heartbeat was sent. */
   private long lease;
 
-  /** The launcher begins an attempt, whose end is then reported to {@link #finished}. */
+  /** No running attempt meets a limit before this. */
+  private long nextLimitAt = NEVER;
+
+  /** The launcher queues an attempt, whose end is then reported to {@link #finished}. */
   Session(Hello identity, Function<Start, Attempt> launcher) {
     this.identity = identity;
     this.launcher = launcher;
@@ -225,11 +231,25 @@ final class Session {
 
   /** Stops the attempts whose timeout or lease has run out, and returns when to call again. */
   long enforceLimits(long now) {
-    long next = NEVER;
-    for (Running each : running.values()) {
-      next = Math.min(next, each.enforceLimits(lease, now));
+    // A drain stops attempts by itself.
+    if (now < nextLimitAt && !availability.getDraining()) {
+      return nextLimitAt;
     }
-    return next;
+    nextLimitAt = NEVER;
+    for (Running each : running.values()) {
+      nextLimitAt = Math.min(nextLimitAt, each.enforceLimits(lease, now));
+      if (each.isOverdue(now) && each.markReportedOverdue()) {
+        newlyOverdue.add(each.attempt);
+      }
+    }
+    return nextLimitAt;
+  }
+
+  /** Returns, once each, the attempts whose handlers have outlasted their kill_grace. */
+  List<Attempt> takeOverdue() {
+    List<Attempt> overdue = new ArrayList<>(newlyOverdue);
+    newlyOverdue.clear();
+    return overdue;
   }
 
   private void start(Start start, long now) {
@@ -253,13 +273,10 @@ final class Session {
     } else if (unavailable != null) {
       keep(refusal.setOutcome(Outcome.OUTCOME_DECLINED).setReason(unavailable).build());
     } else {
-      try {
-        running.put(id, new Running(launcher.apply(start), now));
-        stream.unsentStarts.put(id, now + STARTED_DELAY_MILLIS);
-      } catch (RuntimeException | OutOfMemoryError e) {
-        String reason = Texts.reason("cannot start a thread for the handler: " + e);
-        keep(refusal.setOutcome(Outcome.OUTCOME_FAILED).setReason(reason).build());
-      }
+      Running begun = new Running(launcher.apply(start), now);
+      running.put(id, begun);
+      nextLimitAt = Math.min(nextLimitAt, begun.enforceLimits(lease, now));
+      stream.unsentStarts.put(id, now + STARTED_DELAY_MILLIS);
     }
   }
 
@@ -283,6 +300,7 @@ final class Session {
     Running target = running.get(id);
     if (target != null) {
       target.stop(StopCause.CANCELLED, now);
+      nextLimitAt = now;
     }
   }
 

@@ -28,6 +28,7 @@ final class SessionCall extends ClientCall.Listener<LeaderMessage> {
 
   private final OutputStore outputs;
   private final Executor executor;
+  private final Runnable startHandlers;
   private final ClientCall<AgentMessage, LeaderMessage> call;
   private final Lookout lookout;
 
@@ -38,13 +39,19 @@ final class SessionCall extends ClientCall.Listener<LeaderMessage> {
   private Connection successor;
 
   SessionCall(
-      Session session, Dialer dialer, Connection connection, OutputStore outputs, Executor executor)
+      Session session,
+      Dialer dialer,
+      Connection connection,
+      OutputStore outputs,
+      Executor executor,
+      Runnable startHandlers)
       throws StatusException {
     this.session = session;
     this.connection = connection;
     this.outputConnection = dialer.open(connection.server());
     this.outputs = outputs;
     this.executor = executor;
+    this.startHandlers = startHandlers;
     this.call = connection.newCall(AgentServiceGrpc.getOpenSessionMethod(), CallOptions.DEFAULT);
     this.lookout = new Lookout(dialer, connection.server(), this::leaveIfReplaced);
   }
@@ -146,6 +153,7 @@ final class SessionCall extends ClientCall.Listener<LeaderMessage> {
       welcomed = true;
       reads += message.getReadsCount();
     }
+    startHandlers.run();
     message.getReadsList().forEach(read -> executor.execute(() -> sendOutput(read)));
     if (message.hasWelcome()) {
       LOG.info(
