@@ -1,25 +1,25 @@
 //! The loop around [`Session`]: it feeds in what happens, and performs what the session decides.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     pin::pin,
     sync::Arc,
     time::Duration,
 };
 
 use belfry_common::client::{Cluster, ConnectError, Connection};
-use belfry_proto::agent::AgentMessage;
+use belfry_proto::agent::{AgentMessage, Start};
 use futures::{Stream, StreamExt};
 use rustc_hash::FxHashMap;
 use tokio::{
-    sync::{Notify, mpsc, watch},
+    sync::{Notify, mpsc},
     task::JoinSet,
 };
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Code;
 
 use crate::{
-    action::{Executors, Stop},
+    action::{Executors, Work},
     clock,
     event::{Event, Events},
     grpc::{self, OutputSender},
@@ -31,6 +31,8 @@ use crate::{
 /// An election is no cause for alarm, so passing trouble is logged only when it has lasted this long.
 const PATIENCE: Duration = Duration::from_secs(5);
 const EVENTS_AT_ONCE: usize = 1024;
+/// Of a thousand quick attempts, each few end before the next begin, and so all use the same cached memory.
+const BEGUN_AT_ONCE: usize = 48;
 
 type Task = AbortOnDropHandle<()>;
 
@@ -62,7 +64,8 @@ pub struct Driver {
     dials: BTreeMap<usize, Dial>,
     looks: JoinSet<()>,
     stream: Option<OpenStream>,
-    attempts: FxHashMap<u64, (watch::Sender<Option<Stop>>, Task)>,
+    unbegun: VecDeque<Box<Start>>,
+    attempts: FxHashMap<u64, (Arc<Work>, Task)>,
     service_down: Arc<Notify>,
     ready: bool,
     drained: bool,
@@ -85,6 +88,7 @@ impl Driver {
             dials: BTreeMap::new(),
             looks: JoinSet::new(),
             stream: None,
+            unbegun: VecDeque::new(),
             attempts: FxHashMap::default(),
             service_down: Arc::default(),
             ready: true,
@@ -116,6 +120,7 @@ impl Driver {
             tokio::select! {
                 _ = self.inbox.recv_many(&mut events, EVENTS_AT_ONCE) => {}
                 () = clock::sleep_until(wake_at) => {}
+                () = tokio::task::yield_now(), if !self.unbegun.is_empty() => {}
                 Some(()) = async { full?.reserve().await.ok().map(drop) } => {}
                 Some((earlier, ())) = requests_to_leave.next() => match (earlier, self.session.running()) {
                     (0, running) => {
@@ -152,6 +157,10 @@ impl Driver {
     fn step(&mut self) -> bool {
         self.session.tick(clock::now());
         self.perform_actions();
+        self.begin(BEGUN_AT_ONCE);
+        if let Some(server) = self.session.take_look() {
+            self.look(server);
+        }
         if let Some(journal) = &mut self.journal {
             journal.flush(self.session.results());
             if !self.session.is_connected() && self.session.results().len() > 0 {
@@ -184,15 +193,6 @@ impl Driver {
                 };
                 self.dials.insert(server, Dial::Going { task, _handle: spawn(dial) });
             }
-            Action::Look { server } => {
-                let (cluster, events) = (self.cluster.clone(), self.events.clone());
-                while self.looks.try_join_next().is_some() {}
-                self.looks.spawn(async move {
-                    if let Some(epoch) = cluster.dial(server).await.ok().and_then(|connection| connection.epoch()) {
-                        let _ = events.send(Event::Looked { server, epoch });
-                    }
-                });
-            }
             Action::HangUp { server } => drop(self.dials.remove(&server)),
             Action::Open { server } => self.open(server),
             Action::Close { why } => {
@@ -200,16 +200,11 @@ impl Driver {
                     self.complain(format!("left {}: {why}", self.cluster.servers()[stream.server]), false);
                 }
             }
-            Action::Start(start) => {
-                let (id, (stop, stopped)) = (start.key.unwrap_or_default().id, watch::channel(None));
-                let task = spawn(self.executors.clone().attempt(start, stopped, self.events.clone()));
-                self.attempts.insert(id, (stop, task));
-            }
+            Action::Start(start) => self.unbegun.push_back(start),
             Action::Stop { id, cause, kill_at } => {
-                if let Some((stop, _)) = self.attempts.get(&id) {
-                    stop.send_modify(|stop| {
-                        *stop = Some(Stop { cause: stop.map_or(cause, |stop| stop.cause), kill_at })
-                    });
+                self.begin(usize::MAX);
+                if let Some((work, _)) = self.attempts.get(&id) {
+                    work.ask_to_stop(cause, kill_at);
                 }
             }
             Action::Lease(from) => drop(self.executors.context.lease.send_replace(from)),
@@ -219,9 +214,30 @@ impl Driver {
                 }
             }
             Action::Forget(id) => self.journal.iter_mut().for_each(|journal| journal.forget(id)),
-            Action::Read(read) => self.stream.iter_mut().for_each(|stream| stream.output.send(read)),
+            Action::Read(read) => {
+                self.begin(usize::MAX);
+                self.stream.iter_mut().for_each(|stream| stream.output.send(read));
+            }
             Action::Exit => self.drained = true,
         }
+    }
+
+    fn begin(&mut self, most: usize) {
+        for start in self.unbegun.drain(..most.min(self.unbegun.len())) {
+            let work = Arc::new(Work::new(self.executors.context.clone(), start, self.events.clone()));
+            let task = spawn(self.executors.clone().attempt(work.clone()));
+            self.attempts.insert(work.id(), (work, task));
+        }
+    }
+
+    fn look(&mut self, server: usize) {
+        let (cluster, events) = (self.cluster.clone(), self.events.clone());
+        while self.looks.try_join_next().is_some() {}
+        self.looks.spawn(async move {
+            if let Ok(connection) = cluster.dial(server).await {
+                let _ = events.send(Event::Looked { server, connection: Box::new(connection) });
+            }
+        });
     }
 
     fn open(&mut self, server: usize) {
@@ -251,7 +267,11 @@ impl Driver {
                 }
                 _ => {}
             },
-            Event::Looked { server, epoch } => self.session.looked(server, epoch, now),
+            Event::Looked { server, connection } => {
+                if connection.epoch().is_some_and(|epoch| self.session.looked(server, epoch, now)) {
+                    self.dials.insert(server, Dial::Done(*connection));
+                }
+            }
             Event::Received { task, message } => {
                 let Some(server) = self.server_of(task) else { return };
                 let leader = message.welcome.as_ref().map(|welcome| welcome.leader.clone());

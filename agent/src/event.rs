@@ -18,7 +18,7 @@ pub enum Event {
     },
     Looked {
         server: usize,
-        epoch: u64,
+        connection: Box<Connection>,
     },
     Received {
         task: u64,

@@ -32,6 +32,8 @@ pub const REASON_BYTES: usize = 500;
 pub const OUTPUT_TAIL_BYTES: usize = 2048;
 /// Chunks that those bytes may come in.
 pub const OUTPUT_TAIL_CHUNKS: usize = 64;
+/// A success's output is kept in its run's record if it is no longer than this.
+pub const SHORT_OUTPUT_BYTES: usize = 1024;
 /// Bytes of one gRPC message, either way.
 pub const MESSAGE_BYTES: usize = 16 * 1024 * 1024;
 

@@ -10,7 +10,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use ring::digest::{Context, SHA256};
 
 use crate::{
-    state::{Loader, ReplayError, State},
+    state::{Loader, Piece, ReplayError, State},
     store::Entry,
 };
 
@@ -158,7 +158,7 @@ impl Reader {
     }
 
     fn load(&mut self, entry: Entry) -> Result<(), Refusal> {
-        self.loader.take(entry).map_err(|error| match error {
+        Piece::decode(entry).and_then(|piece| self.loader.take(piece)).map_err(|error| match error {
             ReplayError::TooNew(level) => {
                 refuse(format!("the backup is at format level {level}, which needs a newer release"))
             }

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     executor::Executor,
     params,
-    work::{Ending, Stops, Work, within_grace},
+    work::{Ending, Work},
 };
 
 /// What a handler may return. `?` works on any error; its text becomes the attempt's reason.
@@ -171,20 +171,20 @@ fn to_json(value: &impl Serialize) -> HandlerResult<String> {
 pub struct HandlerExecutor(pub BTreeMap<String, Handler>);
 
 impl Executor<str> for HandlerExecutor {
-    async fn run(&self, work: &Arc<Work>, name: &str, mut stops: Stops) -> Result<Ending, String> {
+    async fn run(&self, work: &Arc<Work>, name: &str) -> Result<Ending, String> {
         let handler = self.0.get(name).ok_or_else(|| format!("there is no handler {name:?}"))?;
         let cancellation = CancellationToken::new();
         let cancel = cancellation.clone().drop_guard();
         work.report_started(time::now());
         let mut running = handler(Attempt { work: work.clone(), cancellation })?;
+        // Many handlers never wait, and few are ever stopped. Boxing the waits keeps the others' tasks small.
         let stop = tokio::select! {
             biased;
             result = &mut running => return result.map(Ending::succeeded).map_err(explain),
-            stop = work.next_stop(&mut stops) => stop,
+            stop = async { Box::pin(work.next_stop()).await } => stop,
         };
         drop(cancel);
-        // Few handlers are ever stopped, and boxing this keeps the others' tasks small.
-        Box::pin(within_grace(running, stop.kill_at, &mut stops)).await;
+        Box::pin(work.within_grace(running, stop.kill_at)).await;
         Ok(work.stopped(stop.cause))
     }
 }

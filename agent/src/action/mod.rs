@@ -13,22 +13,19 @@ mod work;
 use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 
 use belfry_common::{action::HTTP, time};
-use belfry_proto::agent::{Outcome, Start, start};
+use belfry_proto::agent::{Outcome, start};
 use futures::FutureExt;
 use url::Url;
 
-pub use self::work::{Context, Stop};
+pub use self::work::{Context, Work};
 use self::{
     executor::Executor,
     handler::{Handler, HandlerExecutor},
     http::HttpExecutor,
     process::ProcessExecutor,
-    work::{Ending, Stops, Work},
+    work::Ending,
 };
-use crate::{
-    event::{Event, Events},
-    guardian::pool::Pool,
-};
+use crate::{event::Event, guardian::pool::Pool};
 
 /// What runs each kind of action.
 pub struct Executors {
@@ -56,34 +53,30 @@ impl Executors {
     }
 
     /// Makes an attempt from beginning to end. Whatever happens, it reports one result.
-    pub fn attempt(self: Arc<Self>, start: Box<Start>, stops: Stops, events: Events) -> impl Future<Output = ()> {
-        // This part does not wait for the task, so that a read in the Start's own message finds the output.
-        let work = Arc::new(Work::new(self.context.clone(), start, events));
-        async move {
-            let start_time = time::now();
-            let ending = tokio::select! {
-                biased;
-                ending = AssertUnwindSafe(self.perform(&work, stops)).catch_unwind() => ending,
-                never = work.forward_progress() => match never {},
-            };
-            let ending = ending.unwrap_or_else(|panic| {
-                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-                Ending::failed(format!("panicked: {}", text.unwrap_or("with no message")))
-            });
-            report(&work, ending, start_time);
-        }
+    pub async fn attempt(self: Arc<Self>, work: Arc<Work>) {
+        let start_time = time::now();
+        let ending = tokio::select! {
+            biased;
+            ending = AssertUnwindSafe(self.perform(&work)).catch_unwind() => ending,
+            never = work.show_while_running() => match never {},
+        };
+        let ending = ending.unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+            Ending::failed(format!("panicked: {}", text.unwrap_or("with no message")))
+        });
+        report(&work, ending, start_time);
     }
 
-    async fn perform(&self, work: &Arc<Work>, stops: Stops) -> Ending {
-        if let Some(stop) = *stops.borrow() {
+    async fn perform(&self, work: &Arc<Work>) -> Ending {
+        if let Some(stop) = work.asked_stop() {
             return work.stopped(stop.cause);
         }
         // Boxing the large futures keeps a handler's task small.
         let ending = match &work.start.action {
-            Some(start::Action::Shell(shell)) => Box::pin(self.processes.run(work, &**shell, stops)).await,
-            Some(start::Action::Exec(exec)) => Box::pin(self.processes.run(work, &**exec, stops)).await,
-            Some(start::Action::Http(http)) => Box::pin(self.http.run(work, http, stops)).await,
-            Some(start::Action::Handler(name)) => self.handlers.run(work, name, stops).await,
+            Some(start::Action::Shell(shell)) => Box::pin(self.processes.run(work, &**shell)).await,
+            Some(start::Action::Exec(exec)) => Box::pin(self.processes.run(work, &**exec)).await,
+            Some(start::Action::Http(http)) => Box::pin(self.http.run(work, http)).await,
+            Some(start::Action::Handler(name)) => self.handlers.run(work, name).await,
             None => Err("there is no action".into()),
         };
         ending.unwrap_or_else(Ending::failed)
@@ -105,7 +98,7 @@ fn report(work: &Work, ending: Ending, start_time: time::Millis) {
     result.key = work.start.key;
     result.start_time.get_or_insert(time::to_timestamp(start_time));
     result.end_time.get_or_insert_with(|| time::to_timestamp(time::now()));
-    work.output.finish(&mut result);
+    work.output.finish(&mut result, work.shard_count());
     let (job, run, attempt, reason) = (&work.start.job, &work.start.run_id, work.start.attempt, &result.reason);
     match result.outcome() {
         Outcome::Succeeded => tracing::debug!(%job, %run, attempt, "succeeded"),

@@ -16,7 +16,7 @@ use super::{
     executor::Executor,
     script,
     templates::Renderer,
-    work::{Ending, Stops, Work},
+    work::{Ending, Work},
 };
 use crate::guardian::{
     pool::{Keeper, Pool},
@@ -29,7 +29,7 @@ pub struct ProcessExecutor {
 }
 
 impl Executor<ShellAction> for ProcessExecutor {
-    async fn run(&self, work: &Arc<Work>, shell: &ShellAction, stops: Stops) -> Result<Ending, String> {
+    async fn run(&self, work: &Arc<Work>, shell: &ShellAction) -> Result<Ending, String> {
         let env = work.with_renderer(|renderer| environment(work, &shell.env, renderer))?;
         let script = script::prepare(shell);
         let spec = Spec {
@@ -39,12 +39,12 @@ impl Executor<ShellAction> for ProcessExecutor {
             env,
             ..spec(work, &shell.dir, &shell.stdin, &shell.user)
         };
-        run_process(self.pool.as_ref(), work, spec, stops).await
+        run_process(self.pool.as_ref(), work, spec).await
     }
 }
 
 impl Executor<ExecAction> for ProcessExecutor {
-    async fn run(&self, work: &Arc<Work>, exec: &ExecAction, stops: Stops) -> Result<Ending, String> {
+    async fn run(&self, work: &Arc<Work>, exec: &ExecAction) -> Result<Ending, String> {
         let spec = work.with_renderer(|renderer| -> Result<Spec, String> {
             let argv: Result<_, String> = exec.argv.iter().map(|word| renderer.render(word)).collect();
             Ok(Spec {
@@ -53,7 +53,7 @@ impl Executor<ExecAction> for ProcessExecutor {
                 ..spec(work, &exec.dir, &exec.stdin, &exec.user)
             })
         })?;
-        run_process(self.pool.as_ref(), work, spec, stops).await
+        run_process(self.pool.as_ref(), work, spec).await
     }
 }
 
@@ -91,11 +91,11 @@ fn spec(work: &Work, dir: &str, stdin: &str, user: &str) -> Spec {
     }
 }
 
-async fn run_process(pool: Option<&Pool>, work: &Work, spec: Spec, stops: Stops) -> Result<Ending, String> {
+async fn run_process(pool: Option<&Pool>, work: &Work, spec: Spec) -> Result<Ending, String> {
     let pool = pool.ok_or("this agent runs no processes")?;
     let mut keeper = pool.take().await.map_err(|error| format!("cannot start a process: {error}"))?;
     let mut started = None;
-    let mut ending = match follow(work, &mut keeper, spec, stops, &mut started).await {
+    let mut ending = match follow(work, &mut keeper, spec, &mut started).await {
         Ok(ending) => {
             pool.give_back(keeper);
             ending
@@ -112,14 +112,8 @@ async fn run_process(pool: Option<&Pool>, work: &Work, spec: Spec, stops: Stops)
     Ok(ending)
 }
 
-async fn follow(
-    work: &Work,
-    keeper: &mut Keeper,
-    spec: Spec,
-    mut stops: Stops,
-    started: &mut Option<Started>,
-) -> io::Result<Ending> {
-    if let Some(stop) = *stops.borrow_and_update() {
+async fn follow(work: &Work, keeper: &mut Keeper, spec: Spec, started: &mut Option<Started>) -> io::Result<Ending> {
+    if let Some(stop) = work.asked_stop() {
         return Ok(work.stopped(stop.cause));
     }
     let mut lease = work.context.lease.subscribe();
@@ -145,8 +139,7 @@ async fn follow(
                 Ok(()) = lease.changed(), if work.terms.rerun => {
                     break Order { lease: Some(millis(*lease.borrow_and_update())), ..Order::default() };
                 }
-                Ok(()) = stops.changed() => {
-                    let stop = *stops.borrow_and_update();
+                stop = work.stop_changed() => {
                     let stop = stop.map(|stop| wire::Stop { cause: stop.cause.into(), kill_at: millis(stop.kill_at) });
                     break Order { stop, ..Order::default() };
                 }

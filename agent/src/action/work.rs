@@ -22,6 +22,7 @@ use crate::{
     session::{Cause, Terms, Time},
 };
 
+const QUICK: std::time::Duration = std::time::Duration::from_millis(100);
 const PROGRESS_PERIOD: std::time::Duration = std::time::Duration::from_millis(300);
 const PROGRESS_TEXT_BYTES: usize = 200;
 
@@ -39,8 +40,6 @@ pub struct Stop {
     pub cause: Cause,
     pub kill_at: Time,
 }
-
-pub type Stops = watch::Receiver<Option<Stop>>;
 
 /// How an action ended.
 #[derive(Default)]
@@ -79,6 +78,8 @@ pub struct Work {
     /// The latest progress, until it is passed on.
     progress: Mutex<Option<AttemptProgress>>,
     progressed: Notify,
+    stop: Mutex<Option<Stop>>,
+    stop_changed: Notify,
 }
 
 impl Work {
@@ -90,6 +91,8 @@ impl Work {
             began: clock::now(),
             progress: Mutex::default(),
             progressed: Notify::new(),
+            stop: Mutex::default(),
+            stop_changed: Notify::new(),
             context,
             start,
             events,
@@ -127,15 +130,18 @@ impl Work {
         self.progressed.notify_one();
     }
 
-    /// Passes the latest progress on, a few times a second. It never returns.
-    pub async fn forward_progress(&self) -> std::convert::Infallible {
+    /// Once the attempt has proved not to be a quick one, lets readers have its output, and passes the latest progress on
+    /// a few times a second. It never returns.
+    pub async fn show_while_running(&self) -> std::convert::Infallible {
+        // Boxing the timers keeps the many tasks that never wait small.
+        Box::pin(tokio::time::sleep(QUICK)).await;
+        self.output.release();
         loop {
             self.progressed.notified().await;
             let latest = self.progress.lock().unwrap_or_else(PoisonError::into_inner).take();
             if let Some(mut progress) = latest {
                 progress.text = shorten(self.output.masked(progress.text), PROGRESS_TEXT_BYTES);
                 let _ = self.events.send(Event::Progressed { id: self.id(), progress });
-                // Boxing the timer keeps the many tasks that report no progress small.
                 Box::pin(tokio::time::sleep(PROGRESS_PERIOD)).await;
             }
         }
@@ -185,13 +191,42 @@ impl Work {
         render(&Renderer::new(values, self.inputs()))
     }
 
+    /// Asks the attempt to end. The first cause stands.
+    pub fn ask_to_stop(&self, cause: Cause, kill_at: Time) {
+        let mut stop = self.stop.lock().unwrap_or_else(PoisonError::into_inner);
+        *stop = Some(Stop { cause: stop.map_or(cause, |stop| stop.cause), kill_at });
+        self.stop_changed.notify_one();
+    }
+
+    pub fn asked_stop(&self) -> Option<Stop> {
+        *self.stop.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until the attempt is asked to stop, or asked again. Only one may wait at a time.
+    pub async fn stop_changed(&self) -> Option<Stop> {
+        self.stop_changed.notified().await;
+        self.asked_stop()
+    }
+
     /// Waits until work inside this process is to stop: at its timeout, or when the session says so.
-    pub async fn next_stop(&self, stops: &mut Stops) -> Stop {
+    pub async fn next_stop(&self) -> Stop {
         let timeout_at = self.terms.timeout.map(|timeout| self.began + timeout);
         tokio::select! {
-            Some(stop) = async { *stops.wait_for(Option::is_some).await.ok()? } => stop,
+            Some(stop) = self.stop_changed() => stop,
             () = clock::sleep_until(timeout_at) => {
                 Stop { cause: Cause::Timeout, kill_at: clock::now() + self.terms.kill_grace }
+            }
+        }
+    }
+
+    /// Waits for `ending` until `kill_at`, which a later stop may bring forward. `None` if the time ran out.
+    pub async fn within_grace<T>(&self, ending: impl Future<Output = T>, mut kill_at: Time) -> Option<T> {
+        let mut ending = std::pin::pin!(ending);
+        loop {
+            tokio::select! {
+                value = &mut ending => return Some(value),
+                () = clock::sleep_until(Some(kill_at)) => return None,
+                Some(later) = self.stop_changed() => kill_at = later.kill_at.min(kill_at),
             }
         }
     }
@@ -208,17 +243,5 @@ impl Work {
             Cause::Drain => format!("agent {agent} stopped it in order to exit"),
         };
         Ending::new(cause.outcome(), reason)
-    }
-}
-
-/// Waits for `ending` until `kill_at`, which a later stop may bring forward. `None` if the time ran out.
-pub async fn within_grace<T>(ending: impl Future<Output = T>, mut kill_at: Time, stops: &mut Stops) -> Option<T> {
-    let mut ending = std::pin::pin!(ending);
-    loop {
-        tokio::select! {
-            value = &mut ending => return Some(value),
-            () = clock::sleep_until(Some(kill_at)) => return None,
-            Ok(()) = stops.changed() => kill_at = stops.borrow().map_or(kill_at, |later| later.kill_at.min(kill_at)),
-        }
     }
 }

@@ -8,6 +8,7 @@ use std::{
     io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, chown, fchown},
     path::{Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 
 use belfry_common::template::NO_INPUTS;
@@ -51,11 +52,8 @@ impl Files {
 
     /// Whether the next command may have this directory: it holds the inputs of a job without parents, and nothing else.
     pub fn is_reusable(&self) -> bool {
-        if self.owner != geteuid() || !fs::read_dir(&self.dir).is_ok_and(|entries| entries.count() == 1) {
-            return false;
-        }
-        let Ok(Some(file)) = self.open(&self.inputs_path()) else { return false };
-        io::read_to_string(file.take(16)).is_ok_and(|text| text.strip_suffix('\n') == Some(NO_INPUTS))
+        let is_untouched = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.mtime() == 0);
+        is_untouched(&self.dir) && is_untouched(&self.inputs_path())
     }
 
     /// Makes the directory for `owner`, and returns the path of `script` in it.
@@ -73,6 +71,11 @@ impl Files {
         let path = self.dir.join("script");
         if let Some(script) = script {
             self.create(&path, 0o700)?.write_all(script.as_bytes())?;
+        }
+        // Any write sets a file's time to the present, and so does a new name in a directory.
+        if is_new && inputs == NO_INPUTS && script.is_none() && owner == geteuid() {
+            File::open(self.inputs_path())?.set_modified(UNIX_EPOCH)?;
+            File::open(&self.dir)?.set_modified(UNIX_EPOCH)?;
         }
         // This comes last, so that the agent never writes where another account can.
         if owner != geteuid() {

@@ -276,9 +276,12 @@ fn run(spec: Spec, lease: u64, agent: &mut Agent, files: &mut Files, child_signa
         let pipes = outputs.iter().filter_map(|(pipe, _)| pipe.as_ref()).filter(|_| has_room);
         fds.extend(pipes.map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)));
         signals::wait(&mut fds, Some(timeout));
+        let agent_is_ready = !agent.gone && fds[1].any().unwrap_or(true);
 
         child_signal.clear();
-        agent.read();
+        if agent_is_ready {
+            agent.read();
+        }
         feed(&mut stdin, &mut input);
         for (pipe, news) in outputs.iter_mut().filter(|_| has_room) {
             agent.forward(pipe, *news);

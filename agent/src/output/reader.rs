@@ -51,6 +51,10 @@ impl Reader {
     }
 
     fn read(&mut self, view: &View) -> Vec<OutputChunk> {
+        if self.position == 0 && !view.unfiled.is_empty() {
+            self.position = view.unfiled.iter().map(|chunk| chunk.data.len() as u64).sum();
+            return view.unfiled.clone();
+        }
         for segment in &view.segments {
             let from = match self.cursor {
                 Some(cursor) if cursor.offset > segment.offset => continue,

@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use belfry_proto::v1::OutputChunk;
 use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
@@ -18,8 +19,8 @@ use crate::temp_dir;
 
 /// The most attempts whose output is kept, which bounds this index and the directory.
 const ATTEMPTS: usize = 50_000;
-/// How many attempts without output are remembered, to tell a reader who comes a moment late "none" and not "gone".
-const SILENT_ATTEMPTS: usize = 4096;
+/// How many attempts without a file are remembered, for a reader who comes before the leader has their results.
+const UNFILED_ATTEMPTS: usize = 4096;
 /// What a file takes on disk beyond its length, roughly.
 const FILE_OVERHEAD: u64 = 4096;
 /// Output up to this size is small. Small outputs keep a share of the budget against attempts that write more.
@@ -42,7 +43,7 @@ pub struct OutputStore {
 struct Index {
     entries: FxHashMap<u64, Entry>,
     ended: EvictionOrder,
-    silent: VecDeque<u64>,
+    unfiled: VecDeque<(u64, Vec<OutputChunk>)>,
     used: u64,
     dir_made: bool,
     warned: Option<Instant>,
@@ -61,6 +62,8 @@ struct Entry {
 #[derive(Default, Clone)]
 pub(super) struct View {
     pub segments: Vec<Segment>,
+    /// The whole output, if it ended without a file.
+    pub unfiled: Vec<OutputChunk>,
     /// Bytes of output, kept or not. 0 for what an earlier process wrote.
     pub written: u64,
     pub live: bool,
@@ -145,15 +148,18 @@ impl OutputStore {
         }
     }
 
+    pub(super) fn end_without_file(&self, id: u64, output: Vec<OutputChunk>) {
+        let mut index = self.index();
+        index.entries.remove(&id);
+        if index.unfiled.len() == UNFILED_ATTEMPTS {
+            index.unfiled.pop_front();
+        }
+        index.unfiled.push_back((id, output));
+    }
+
     pub(super) fn end(&self, id: u64, written: u64) {
         let mut index = self.index();
-        if written == 0 {
-            index.entries.remove(&id);
-            if index.silent.len() == SILENT_ATTEMPTS {
-                index.silent.pop_front();
-            }
-            index.silent.push_back(id);
-        } else if let Some(entry) = index.entries.get_mut(&id) {
+        if let Some(entry) = index.entries.get_mut(&id) {
             (entry.view.live, entry.view.written, entry.changed) = (false, written, None);
             let now = SystemTime::now();
             let ended = Ended { job: entry.job.clone(), bytes: entry.view.bytes_on_disk(), time: now };
@@ -170,7 +176,8 @@ impl OutputStore {
     pub(super) fn view(&self, id: u64, follow: bool) -> Option<(View, Option<watch::Receiver<()>>)> {
         let mut index = self.index();
         let Some(entry) = index.entries.get_mut(&id) else {
-            return index.silent.contains(&id).then(Default::default);
+            let (_, output) = index.unfiled.iter().rfind(|(unfiled, _)| *unfiled == id)?;
+            return Some((View { unfiled: output.clone(), ..View::default() }, None));
         };
         let changed = (follow && entry.view.live).then(|| entry.changed.get_or_insert_default().subscribe());
         Some((entry.view.clone(), changed))

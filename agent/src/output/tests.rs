@@ -1,7 +1,10 @@
 use std::{fs, sync::Arc};
 
 use belfry_common::limits::{OUTPUT_TAIL_BYTES, OUTPUT_TAIL_CHUNKS};
-use belfry_proto::{agent::Finished, v1::OutputStream};
+use belfry_proto::{
+    agent::{Finished, Outcome},
+    v1::OutputStream,
+};
 
 use super::*;
 
@@ -14,7 +17,7 @@ fn write_as(job: &str, store: &Arc<OutputStore>, id: u64, pieces: &[&[u8]]) -> F
     for (number, piece) in pieces.iter().enumerate() {
         if number % 2 == 0 { output.stdout(piece) } else { output.stderr(piece) }
     }
-    output.finish(&mut result);
+    output.finish(&mut result, 1);
     result
 }
 
@@ -60,6 +63,47 @@ async fn the_oldest_output_gives_way_to_the_budget_and_silence_takes_no_file() {
     assert_eq!(Reader::open(store, 11, true).unwrap().next().await, None);
 }
 
+#[tokio::test]
+async fn only_output_that_the_leader_will_keep_whole_goes_without_a_file() {
+    for (outcome, shard_count, pieces, is_released, files) in [
+        (Outcome::Succeeded, 1, vec![1000, 24], false, 0),
+        (Outcome::Succeeded, 1, vec![1000, 25], false, 1),
+        (Outcome::Succeeded, 1, vec![1; OUTPUT_TAIL_CHUNKS + 1], false, 1),
+        (Outcome::Succeeded, 1, vec![5], true, 1),
+        (Outcome::Succeeded, 2, vec![5], false, 1),
+        (Outcome::Failed, 1, vec![5], false, 1),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Arc::new(OutputStore::open(Some(dir.path()), dir.path(), 4096, 1 << 20));
+        let output = Output::new(store.clone(), 1, "a/j", None);
+        let mut follower = Reader::open(store.clone(), 1, true).unwrap();
+        let mut whole = Vec::new();
+        for (number, &length) in pieces.iter().enumerate() {
+            let piece = vec![number as u8; length];
+            if number % 2 == 0 {
+                output.stdout(&piece)
+            } else {
+                output.stderr(&piece)
+            }
+            whole.extend(piece);
+        }
+        if is_released {
+            output.release();
+        }
+        let mut result = Finished { outcome: outcome.into(), ..Finished::default() };
+        output.finish(&mut result, shard_count);
+
+        assert_eq!(fs::read_dir(dir.path().join("output")).into_iter().flatten().count(), files, "{pieces:?}");
+        let mut read = Vec::new();
+        while let Some(chunks) = follower.next().await {
+            read.extend(chunks.into_iter().flat_map(|chunk| chunk.data));
+        }
+        assert_eq!((&read, result.output_bytes), (&whole, whole.len() as u64));
+        let tail: Vec<u8> = result.output_tail.into_iter().flat_map(|chunk| chunk.data).collect();
+        assert!(files == 1 || tail == whole);
+    }
+}
+
 #[test]
 fn a_flood_does_not_push_out_another_jobs_small_output() {
     let dir = tempfile::tempdir().unwrap();
@@ -84,6 +128,6 @@ fn a_reason_is_masked_before_it_is_shortened() {
     let output = Output::new(Arc::new(OutputStore::open(None, &crate::temp_dir::choose(), 4096, 4096)), 1, "a/j", None);
     output.hide("a-long-secret");
     let mut result = Finished { reason: format!("{}a-long-secret and more", "x".repeat(490)), ..Finished::default() };
-    output.finish(&mut result);
+    output.finish(&mut result, 1);
     assert!(result.reason.ends_with("x*** and…"));
 }

@@ -8,9 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use belfry_common::limits::{OUTPUT_TAIL_BYTES, OUTPUT_TAIL_CHUNKS, REASON_BYTES, shorten};
+use belfry_common::limits::{OUTPUT_TAIL_BYTES, OUTPUT_TAIL_CHUNKS, REASON_BYTES, SHORT_OUTPUT_BYTES, shorten};
 use belfry_proto::{
-    agent::Finished,
+    agent::{Finished, Outcome},
     v1::{OutputChunk, OutputStream},
 };
 
@@ -34,16 +34,27 @@ struct Writer {
     room: u64,
     failure: Option<(Instant, io::Error)>,
     tail: VecDeque<OutputChunk>,
+    /// While it is, the tail is the whole output, and nothing has been written.
+    is_held: bool,
     ended: bool,
 }
 
 impl Output {
     pub fn new(store: Arc<OutputStore>, id: u64, job: &str, mask: Option<Arc<Mask>>) -> Self {
         store.begin(id, job);
-        let (pending, tail) = Default::default();
-        let writer =
-            Writer { store, id, mask, pending, written: 0, file: None, room: 0, failure: None, tail, ended: false };
-        Self(Mutex::new(writer))
+        Self(Mutex::new(Writer {
+            store,
+            id,
+            mask,
+            pending: Default::default(),
+            written: 0,
+            file: None,
+            room: 0,
+            failure: None,
+            tail: VecDeque::new(),
+            is_held: true,
+            ended: false,
+        }))
     }
 
     fn writer(&self) -> MutexGuard<'_, Writer> {
@@ -80,11 +91,20 @@ impl Output {
         self.writer().record(OutputStream::Notice, line.as_bytes());
     }
 
+    /// Writes what is held in memory, and holds nothing more.
+    pub fn release(&self) {
+        self.writer().release();
+    }
+
     /// Ends the output, and completes `result`: the output's size and tail, and a reason that is masked and short.
-    pub fn finish(&self, result: &mut Finished) {
+    pub fn finish(&self, result: &mut Finished, shard_count: u32) {
         let mut writer = self.writer();
         writer.write(OutputStream::Stdout, &[], true);
         writer.write(OutputStream::Stderr, &[], true);
+        // The leader has no room for the output of every shard.
+        if result.outcome() != Outcome::Succeeded || shard_count > 1 {
+            writer.release();
+        }
         if let Some((_, error)) = writer.failure.take() {
             let notice = format!("the agent could not keep all output: {error}\n");
             writer.record(OutputStream::Notice, notice.as_bytes());
@@ -93,7 +113,12 @@ impl Output {
             }
         }
         (writer.ended, writer.file) = (true, None);
-        writer.store.end(writer.id, writer.written);
+        if writer.is_held || writer.written == 0 {
+            writer.written = writer.tail_bytes() as u64;
+            writer.store.end_without_file(writer.id, writer.tail.iter().cloned().collect());
+        } else {
+            writer.store.end(writer.id, writer.written);
+        }
         let mut reason = std::mem::take(&mut result.reason);
         if let Some(mask) = &writer.mask {
             reason = mask.text(reason);
@@ -113,11 +138,30 @@ impl Writer {
         self.record(stream, &shown);
     }
 
-    fn record(&mut self, stream: OutputStream, mut data: &[u8]) {
+    fn record(&mut self, stream: OutputStream, data: &[u8]) {
         if self.ended || data.is_empty() {
             return;
         }
+        if self.is_held
+            && (self.tail_bytes() + data.len() > SHORT_OUTPUT_BYTES || self.tail.len() == OUTPUT_TAIL_CHUNKS)
+        {
+            self.release();
+        }
         self.extend_tail(stream, data);
+        if !self.is_held {
+            self.save(stream, data);
+        }
+    }
+
+    fn release(&mut self) {
+        if std::mem::take(&mut self.is_held) {
+            let held = std::mem::take(&mut self.tail);
+            held.iter().for_each(|chunk| self.save(chunk.stream(), &chunk.data));
+            self.tail = held;
+        }
+    }
+
+    fn save(&mut self, stream: OutputStream, mut data: &[u8]) {
         while !data.is_empty() && self.failure.as_ref().is_none_or(|(at, _)| at.elapsed() >= RETRY) {
             match self.write_chunk(stream, data) {
                 Ok(bytes) => data = &data[bytes..],
@@ -149,6 +193,10 @@ impl Writer {
         Ok(length)
     }
 
+    fn tail_bytes(&self) -> usize {
+        self.tail.iter().map(|chunk| chunk.data.len()).sum()
+    }
+
     fn extend_tail(&mut self, stream: OutputStream, data: &[u8]) {
         let data = &data[data.len().saturating_sub(OUTPUT_TAIL_BYTES)..];
         match self.tail.back_mut() {
@@ -158,8 +206,7 @@ impl Writer {
         if self.tail.len() > OUTPUT_TAIL_CHUNKS {
             self.tail.pop_front();
         }
-        let mut excess =
-            self.tail.iter().map(|chunk| chunk.data.len()).sum::<usize>().saturating_sub(OUTPUT_TAIL_BYTES);
+        let mut excess = self.tail_bytes().saturating_sub(OUTPUT_TAIL_BYTES);
         while let Some(first) = self.tail.front_mut().filter(|_| excess > 0) {
             excess -= first.data.drain(..excess.min(first.data.len())).len();
             if first.data.is_empty() {

@@ -112,9 +112,9 @@ impl Dialer {
         server
     }
 
-    /// Makes `server` the next to be dialled.
-    pub fn prefer(&mut self, server: usize) {
-        self.next = server % self.servers.len();
+    /// Takes a connection to `server` that was made for another purpose.
+    pub fn adopt(&mut self, server: usize) {
+        self.servers[server] = Server::Reached;
     }
 
     pub fn reached(&mut self, server: usize) {

@@ -1,7 +1,7 @@
 //! Every decision of the agent protocol, as a plain state machine: no I/O, no clock and no randomness.
 //!
 //! Whoever drives it repeats three steps: report what happened (or call [`Session::tick`] at [`Session::next_tick`]),
-//! perform each [`Session::next_action`], and send each [`Session::next_message`].
+//! perform each [`Session::next_action`] and [`Session::take_look`], and send each [`Session::next_message`].
 
 mod allowed;
 mod dialer;
@@ -56,8 +56,6 @@ pub enum Action {
     Dial { server: usize },
     /// Abandon this server's dial, or its unused connection.
     HangUp { server: usize },
-    /// Ask this server, on a new connection, for the highest epoch that it knows; if it says, call `looked`.
-    Look { server: usize },
     /// Open a stream on the connection that `reached` reported. It carries every `next_message` from now on.
     Open { server: usize },
     /// Drop the stream. Nothing more from it may be reported.
@@ -132,6 +130,7 @@ struct Stream {
     unanswered: VecDeque<(u64, Time)>,
     /// The earliest time for the next look for a newer leader.
     look_from: Time,
+    look_is_due: bool,
     highest_id: u64,
     told: Availability,
     /// The first heartbeat that follows the news of the drain. Its answer comes after every Start sent in ignorance.
@@ -180,6 +179,11 @@ impl Session {
         self.actions.pop_front()
     }
 
+    /// A server to ask, on a new connection, for the highest epoch that it knows. If it says, call `looked`.
+    pub fn take_look(&mut self) -> Option<usize> {
+        std::mem::take(&mut self.stream.as_mut()?.look_is_due).then(|| self.dialer.next_to_ask())
+    }
+
     /// When `tick` next has something to do. It may be in the past.
     pub fn next_tick(&self) -> Option<Time> {
         let silence = self.stream.as_ref().map(|stream| stream.last_answer + SILENCE);
@@ -195,8 +199,7 @@ impl Session {
             self.close("no answer for 2.5s", now);
         }
         if let Some(stream) = self.stream.as_mut().filter(|stream| stream.next_look().is_some_and(|at| now >= at)) {
-            stream.look_from = now + LOOKS_APART;
-            self.actions.push_back(Action::Look { server: self.dialer.next_to_ask() });
+            (stream.look_from, stream.look_is_due) = (now + LOOKS_APART, true);
         }
         if self.dialer.tick(now, &mut self.actions) {
             self.stream = Some(Stream { last_answer: now, ..Stream::default() });
@@ -214,12 +217,16 @@ impl Session {
         self.tick(now);
     }
 
-    pub fn looked(&mut self, server: usize, epoch: u64, now: Time) {
-        if self.is_connected() && self.hello.seen.as_ref().is_some_and(|seen| epoch > seen.epoch) {
+    /// Returns whether the next stream is opened on the look's connection. Behind a load balancer, another might lead
+    /// back to the frozen leader.
+    pub fn looked(&mut self, server: usize, epoch: u64, now: Time) -> bool {
+        let is_replaced = self.is_connected() && self.hello.seen.as_ref().is_some_and(|seen| epoch > seen.epoch);
+        if is_replaced {
             self.close("its leader has been replaced", now);
-            self.dialer.prefer(server);
+            self.dialer.adopt(server);
         }
         self.tick(now);
+        is_replaced
     }
 
     pub fn stream_ended(&mut self, how: Ended, now: Time) {

@@ -5,14 +5,12 @@ use std::{fs, process::Command, time::Duration};
 use belfry_common::time::Millis;
 use belfry_proto::v1;
 
-use super::{Contender, Load};
+use super::{Contender, Load, rig::HANDLER_SLOTS};
 use crate::{Cluster, Postgres, Process, Sandbox, repository, wait_for_within};
 
 /// The collector that is meant for throughput, and a heap that neither grows nor meets a page fault under load.
 const JVM_FLAGS: [&str; 4] = ["-XX:+UseParallelGC", "-Xms1g", "-Xmx1g", "-XX:+AlwaysPreTouch"];
 pub const SPRING_SERVICE: &str = "spring";
-/// Each attempt that is going has a thread.
-const SPRING_SLOTS: &str = "1000";
 
 fn java(sandbox: &Sandbox, main: &str) -> Command {
     let built = repository("e2e/java/contenders/target");
@@ -35,7 +33,7 @@ pub async fn spring_service(cluster: &Cluster, name: &str) -> Process {
     };
     let created = cluster.api.tokens().create_token(v1::CreateTokenRequest { token: Some(token), ttl: None }).await;
     let mut command = java(&cluster.sandbox, "SpringService");
-    command.arg(cluster.sandbox.path("tally")).env("BELFRY_NAME", name).env("BELFRY_SLOTS", SPRING_SLOTS);
+    command.arg(cluster.sandbox.path("tally")).env("BELFRY_NAME", name).env("BELFRY_SLOTS", HANDLER_SLOTS);
     command.env("BELFRY_SERVER", cluster.servers());
     command.env("BELFRY_TOKEN", created.expect("the token is made").into_inner().secret);
     Process::spawn(&cluster.sandbox, name, command)

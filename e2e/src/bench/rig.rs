@@ -13,7 +13,8 @@ use crate::{ADMIN_TOKEN, Cluster, Etcd, Port, Postgres, Process, Sandbox, Server
 /// As in the Kubernetes and Compose files. By default etcd 3.4 holds 100,000 writes in memory.
 pub const ETCD_FLAGS: [&str; 2] = ["--snapshot-count", "10000"];
 /// For the agent's slots, and for the bare client that it is compared with.
-pub const REQUESTS_AT_ONCE: usize = 256;
+pub const REQUESTS_AT_ONCE: usize = 512;
+pub const HANDLER_SLOTS: &str = "10000";
 const JOBS_PER_APPLY: usize = 10_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -151,7 +152,7 @@ pub fn totals(status: &v1::ClusterStatus) -> RunTotals {
 /// Starts a service with the benchmark's handler. `variables` are further settings of its agent.
 pub fn worker(sandbox: &Sandbox, name: &str, servers: &str, variables: &[(&str, &str)]) -> Process {
     let mut command = sandbox.command(binary("belfry-bench"));
-    command.args(["work", &sandbox.path("tally")]).env("BELFRY_NAME", name).env("BELFRY_SLOTS", "10000");
+    command.args(["work", &sandbox.path("tally")]).env("BELFRY_NAME", name).env("BELFRY_SLOTS", HANDLER_SLOTS);
     command.env("BELFRY_SERVER", servers).env("BELFRY_TOKEN", ADMIN_TOKEN);
     command.env("BELFRY_DATA_DIR", sandbox.path(&format!("agent-{name}"))).envs(variables.iter().copied());
     Process::spawn(sandbox, name, command)

@@ -142,7 +142,7 @@ async fn belfry(contender: Contender, setup: Setup, load: Load, lead: Millis, pa
     };
     // A JVM has code to compile, and the mix has retries to wait for.
     let (rounds, rest) = match contender {
-        Contender::Spring => (6, 2000),
+        Contender::Spring => (15, 2000),
         Contender::Mix => (2, 2000),
         _ => (2, 1000),
     };

@@ -26,7 +26,7 @@ struct Args {
     /// Begin a contender's search at a guess, and do not climb to one. JobRunr's queue is this many runs for each second
     #[arg(long = "from", value_name = "WHO=N", value_delimiter = ',', value_parser = parse_rate)]
     guesses: Vec<(Contender, u32)>,
-    /// Go by a sustained rate that was measured before
+    /// Go by a sustained rate that was measured before. A bare N is the handler's
     #[arg(long = "rate", value_name = "WHO=N", value_delimiter = ',', value_parser = parse_rate)]
     rates: Vec<(Contender, u32)>,
     /// Where to plot lateness against load, from the searches of `sustained` and `spring` that climb [default:
@@ -81,10 +81,10 @@ fn parse_soak(text: &str) -> Result<Duration, String> {
 }
 
 fn parse_rate(text: &str) -> Result<(Contender, u32), String> {
-    let (who, rate) = text.split_once('=').ok_or("write it as WHO=N, such as handler=80000")?;
+    let (who, rate) = text.split_once('=').unwrap_or(("handler", text));
     let who = Contender::from_str(who, false).map_err(|_| format!("{who:?} is no contender: --help lists them"))?;
     let rate = rate.parse().ok().filter(|rate| (2..=MOST_JOBS).contains(rate));
-    Ok((who, rate.ok_or("the rate must be from 2 to 1000000")?))
+    Ok((who, rate.ok_or("write it as WHO=N, such as handler=80000, with a rate from 2 to 1000000")?))
 }
 
 fn or_all<T: ValueEnum>(chosen: Vec<T>) -> Vec<T> {

@@ -12,6 +12,9 @@ use std::{
 use belfry_e2e::sim::{Tally, simulate};
 use clap::Parser;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Simulates a cluster under faults, one seed at a time.
 #[derive(Parser)]
 struct Options {

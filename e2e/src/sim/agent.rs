@@ -120,6 +120,9 @@ impl Agent {
             while let Some(action) = self.session.next_action() {
                 self.perform(action, now);
             }
+            if let Some(server) = self.session.take_look() {
+                network::look(&self.world, self.index, server, &self.mailbox);
+            }
             while let Some(((_, stream), message)) = self.stream.as_ref().zip(self.session.next_message(now)) {
                 _ = stream.send(message);
             }
@@ -140,7 +143,7 @@ impl Agent {
                 true => self.session.reached(server, now),
                 false => self.session.dial_failed(server, now),
             },
-            Some(Arrival::Looked { server, epoch }) => self.session.looked(server, epoch, now),
+            Some(Arrival::Looked { server, epoch }) => _ = self.session.looked(server, epoch, now),
             Some(Arrival::Message { stream, message }) if open == Some(stream) => self.session.receive(message, now),
             Some(Arrival::Ended { stream, how }) if open == Some(stream) => {
                 self.stream = None;
@@ -158,7 +161,6 @@ impl Agent {
                 self.dials[server] = self.count;
                 network::dial(&world, index, server, self.count, &self.mailbox);
             }
-            Action::Look { server } => network::look(&world, index, server, &self.mailbox),
             Action::HangUp { server } => self.dials[server] = 0,
             Action::Open { server } => {
                 self.stream = Some((self.count, network::open(&world, index, server, self.count, &self.mailbox)))

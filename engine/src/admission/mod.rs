@@ -13,10 +13,10 @@ pub(crate) use self::{overlap::Verdict, waiting::why_backing_off};
 use crate::{
     agents::Agents,
     context::{Context, Event, Task},
-    ids::{JobId, RunId},
+    ids::{IdMap, JobId, RunId},
     reason::Reason,
     run::Runs,
-    state::Job,
+    state::{Job, Run},
     time::{Mono, Timers},
 };
 
@@ -40,7 +40,9 @@ struct Turn {
 
 #[derive(Default)]
 pub(crate) struct Admission {
-    turns: FxHashMap<RunId, Turn>,
+    turns: IdMap<RunId, Box<Turn>>,
+    /// The live runs that go in order even if their jobs allow overlap. Such a job may have thousands of others.
+    in_order: BTreeSet<(JobId, RunId)>,
     /// The live runs whose jobs are gone, by the jobs' names.
     of_deleted_jobs: FxHashMap<String, BTreeSet<RunId>>,
     /// Runs to set a timer for if this step's placement leaves them waiting.
@@ -53,12 +55,17 @@ impl Admission {
     pub fn adopt(cx: &Context) -> Self {
         let mut admission = Self::default();
         for run in cx.state.runs.among(..).filter(|run| !run.has_ended()) {
-            admission.turns.insert(run.id, Turn { admitted: run.state() == RunState::Running, ..Default::default() });
+            admission.add_turn(run);
             if cx.state.job_of(run).is_none() {
                 admission.of_deleted_jobs.entry(run.origin.job.clone()).or_default().insert(run.id);
             }
         }
         admission
+    }
+
+    fn add_turn(&mut self, run: &Run) {
+        self.turns.insert(run.id, Box::new(Turn { admitted: run.state() == RunState::Running, ..Default::default() }));
+        self.in_order.extend(run.origin.in_order.then_some((run.job(), run.id)));
     }
 
     pub fn is_admitted(&self, id: RunId) -> bool {
@@ -78,7 +85,7 @@ impl Admission {
     }
 
     pub fn run_created(&mut self, cx: &mut Context, id: RunId) {
-        self.turns.insert(id, Turn::default());
+        self.add_turn(&cx.state.runs[&id]);
         self.unplaced.push(id);
         for old in overlap::runs_replaced_by(cx, id) {
             cx.queue(Task::Stop(old, Reason::replaced(id)));
@@ -93,6 +100,7 @@ impl Admission {
         self.note_busy(cx, id);
         self.set_timer(id, None);
         self.turns.remove(&id);
+        self.in_order.remove(&(job, id));
         self.admit_next(cx, job);
         if self.of_deleted_jobs.is_empty() {
             return;
@@ -213,5 +221,7 @@ impl Admission {
         for (id, turn) in &self.turns {
             assert!(turn.admitted || cx.state.runs[id].state() == RunState::Pending, "run {id} began out of turn");
         }
+        let in_order = self.turns.keys().map(|id| &cx.state.runs[id]).filter(|run| run.origin.in_order);
+        assert_eq!(in_order.map(|run| (run.job(), run.id)).collect::<BTreeSet<_>>(), self.in_order);
     }
 }

@@ -46,12 +46,18 @@ pub(super) fn runs_that_stay_waiting<'a>(cx: &'a Context, job: &'a Job) -> impl 
 impl Admission {
     /// Of a job's live runs that wait for others, the one whose turn it is.
     pub(super) fn first_in_line(&self, cx: &Context, job: &Job) -> Option<RunId> {
-        let mut line = job.live.iter().map(|id| &cx.state.runs[id]).filter(|run| waits_for_others(job, run));
+        if job.policy().overlap != Overlap::Allow {
+            return self.first_of(cx, job.live.iter().copied());
+        }
+        self.first_of(cx, self.in_order.range((job.id(), RunId(0))..=(job.id(), RunId(u64::MAX))).map(|&(_, id)| id))
+    }
+
+    fn first_of(&self, cx: &Context, mut line: impl Iterator<Item = RunId>) -> Option<RunId> {
         let first = line.next()?;
         // A delayed run has its id from when it was made, and so comes in at the front, ahead of one that may be going.
-        let going =
-            if first.origin.trigger() == Trigger::Delayed { line.find(|run| self.is_admitted(run.id)) } else { None };
-        Some(going.unwrap_or(first).id)
+        let is_delayed = cx.state.runs[&first].origin.trigger() == Trigger::Delayed;
+        let going = if is_delayed { line.find(|&id| self.is_admitted(id)) } else { None };
+        Some(going.unwrap_or(first))
     }
 
     /// A run of a deleted job of the same name that has yet to stop, unless this job's runs may overlap.

@@ -7,10 +7,10 @@ use belfry_proto::{
     agent::{Availability, Hello},
     store::Attempt,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::{
-    ids::{AttemptId, RunId, StreamId},
+    ids::{AttemptId, IdMap, RunId, StreamId},
     time::Mono,
 };
 
@@ -33,7 +33,7 @@ pub struct Agent {
     pub(super) heard: Mono,
     pub(super) resting_until: Mono,
     /// Its attempts that have not ended.
-    pub(super) attempts: FxHashMap<AttemptId, OpenAttempt>,
+    pub(super) attempts: IdMap<AttemptId, OpenAttempt>,
     /// How many of those were sent to an earlier process of its name.
     pub(super) orphans: usize,
     /// Attempts that were given up, and may still be running there. Each takes a slot.

@@ -269,7 +269,7 @@ impl Engine {
         if self.cx.store_is_nearly_full() || self.cx.state.meta.restoring {
             return None;
         }
-        self.cx.state.first_on_agenda()
+        self.cx.state.agenda.first()
     }
 
     fn first_delayed(&self) -> Option<Millis> {

@@ -19,7 +19,7 @@ use self::{pools::PoolQueue, priority::Ranking};
 use crate::{
     agents::{Agents, matches},
     context::Context,
-    ids::{AgentId, JobId, RunId},
+    ids::{AgentId, IdMap, JobId, RunId},
     run::Runs,
     state::Need,
 };
@@ -72,7 +72,7 @@ struct Line {
 
 pub(crate) struct Placement {
     queues: FxHashMap<QueueKey, Queue>,
-    queue_of: FxHashMap<RunId, QueueKey>,
+    queue_of: IdMap<RunId, QueueKey>,
     lines: FxHashMap<Arc<Need>, Line>,
     /// The lines that may be able to place something, next turn first.
     awake: VecDeque<Arc<Need>>,

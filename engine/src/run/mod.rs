@@ -18,14 +18,13 @@ use std::{collections::BTreeMap, time::Duration};
 use belfry_common::{job::Policy, name::JobName, time::Millis};
 use belfry_proto::v1::{AttemptProgress, RunState};
 use prost::Message;
-use rustc_hash::FxHashMap;
 
 pub(crate) use self::create::{NewRun, NotRun, Request, draft, follower_root, occurrence_root};
 use self::{pools::PoolUse, ready_shards::ReadyShards};
 use crate::{
     agents::Agents,
     context::{Context, Event, Task},
-    ids::RunId,
+    ids::{IdMap, RunId},
     shares::{Amount, Shares},
     state::Run,
     time::{Mono, Timers, duration},
@@ -111,7 +110,8 @@ enum Timer {
 
 #[derive(Default)]
 pub(crate) struct Runs {
-    live: FxHashMap<RunId, Live>,
+    /// Boxed, or growing to hold half a million would stall a step.
+    live: IdMap<RunId, Box<Live>>,
     shares: Shares,
     pools: PoolUse,
     timers: Timers<Timer>,
@@ -171,11 +171,11 @@ impl Runs {
 
     fn insert(&mut self, id: RunId, live: Live) {
         self.shares.add(live.job.group(), Amount { count: 1, bytes: live.bytes });
-        self.live.insert(id, live);
+        self.live.insert(id, Box::new(live));
     }
 
     pub fn live(&self, id: RunId) -> Option<&Live> {
-        self.live.get(&id)
+        self.live.get(&id).map(|live| &**live)
     }
 
     fn live_mut(&mut self, id: RunId) -> &mut Live {

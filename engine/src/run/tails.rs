@@ -1,6 +1,6 @@
 //! How much of its attempts' output a run keeps in the store. The rest is on its agents and in the archive.
 
-use belfry_common::limits::{OUTPUT_TAIL_BYTES, OUTPUT_TAIL_CHUNKS};
+use belfry_common::limits::{OUTPUT_TAIL_BYTES, OUTPUT_TAIL_CHUNKS, SHORT_OUTPUT_BYTES};
 use belfry_proto::{
     store::{Attempt, Shard},
     v1::{OutputChunk, RunState},
@@ -8,8 +8,8 @@ use belfry_proto::{
 
 /// Bytes of output that one run keeps. The last attempts of shards that did not succeed have as much again.
 const RUN_TAIL_BYTES: usize = 32 * 1024;
-/// A success's output is kept only if it is no longer than this.
-const SHORT_OUTPUT: u64 = 1024;
+// Agents count on it that a run of one shard always has room for a short success.
+const _: () = assert!(super::attempts::KEPT * OUTPUT_TAIL_BYTES <= RUN_TAIL_BYTES);
 
 pub(super) fn bytes(attempt: &Attempt) -> usize {
     attempt.output_tail.iter().map(|chunk| chunk.data.len()).sum()
@@ -21,7 +21,7 @@ pub(super) fn keep(shard: &mut Shard, at: usize, tail: Vec<OutputChunk>, spent: 
     let ends_badly = shard.state().is_final() && shard.state() != RunState::Succeeded;
     let room = if ends_badly { 2 * RUN_TAIL_BYTES } else { RUN_TAIL_BYTES };
     let (earlier, [attempt, ..]) = shard.attempts.split_at_mut(at) else { return };
-    if attempt.state() == RunState::Succeeded && attempt.output_bytes > SHORT_OUTPUT {
+    if attempt.state() == RunState::Succeeded && attempt.output_bytes > SHORT_OUTPUT_BYTES as u64 {
         return;
     }
     *spent -= bytes(attempt);

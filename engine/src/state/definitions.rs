@@ -142,13 +142,10 @@ impl State {
 
     fn put(&mut self, key: &Key, value: &[u8]) -> Result<(), String> {
         match key {
-            Key::Job(name) => {
-                let definition = match self.decode(key, value).and_then(|record| self.check_uid(name, record)) {
-                    Ok(record) => Definition::compile(name.clone(), record),
-                    Err(why) => Definition::damaged(name.clone(), why),
-                };
-                self.put_job(definition);
-            }
+            Key::Job(name) => match self.decode(key, value) {
+                Ok(record) => self.put_checked_job(Definition::compile(name.clone(), record)),
+                Err(why) => self.put_job(Definition::damaged(name.clone(), why)),
+            },
             Key::Calendar(name) => {
                 let store::CalendarDefinition { calendar, since } = self.decode(key, value)?;
                 let calendar = calendar.ok_or("it is empty")?;
@@ -231,14 +228,16 @@ impl State {
         true
     }
 
-    fn check_uid(&self, name: &JobName, record: store::JobDefinition) -> Result<store::JobDefinition, String> {
-        match self.jobs.get(&JobId(record.uid)) {
-            _ if record.uid == 0 => Err("it has no uid".into()),
-            Some(other) if other.name() != name && self.names.get(other.name()) == Some(&other.id()) => {
-                Err("it has the uid of another job".into())
+    /// Puts a job, or a stand-in for it if its uid cannot be its own.
+    pub(super) fn put_checked_job(&mut self, definition: Definition) {
+        let why = match self.jobs.get(&JobId(definition.record.uid)) {
+            _ if definition.record.uid == 0 => "it has no uid",
+            Some(other) if *other.name() != definition.name && self.names.get(other.name()) == Some(&other.id()) => {
+                "it has the uid of another job"
             }
-            _ => Ok(record),
-        }
+            _ => return self.put_job(definition),
+        };
+        self.put_job(Definition::damaged(definition.name, why.into()));
     }
 
     fn put_job(&mut self, mut definition: Definition) {

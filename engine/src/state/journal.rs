@@ -118,7 +118,12 @@ impl Journal {
     fn note_run(&mut self, run: &Run, change: RunChange) {
         // Its coded form is about as long again.
         self.bytes += 48 + 2 * run.status.reason.len();
-        self.runs.push((run.id, change));
+        // A run's status goes with each of its changes.
+        let is_noted =
+            |&(id, last): &(RunId, RunChange)| id == run.id && (last == change || change == RunChange::Status);
+        if !self.runs.last().is_some_and(is_noted) {
+            self.runs.push((run.id, change));
+        }
     }
 
     fn changed_bytes(&self, state: &State) -> usize {

@@ -3,6 +3,7 @@
 //! The leader's engine and a standby's replay change it through the same methods, which keep the indexes. So a standby
 //! that wins an election need not go over the jobs.
 
+mod agenda;
 mod batch;
 mod chains;
 mod checkpoint;
@@ -13,6 +14,7 @@ mod job;
 mod journal;
 mod journalled;
 pub mod level;
+mod load;
 mod replay;
 mod results;
 mod run;
@@ -33,13 +35,15 @@ use belfry_proto::{store, v1};
 use rustc_hash::FxHashMap;
 
 pub use self::{
+    agenda::Agenda,
     batch::{PACKED_FROM, decode_batch, pack},
     chains::{Chain, Member, Parent},
     definitions::{CalendarEntry, Key},
     job::{Alerting, Definition, Job, Need, Occurrence, Suspension},
     journal::Journal,
     level::FORMAT,
-    replay::{Loader, ReplayError},
+    load::{Loader, Piece},
+    replay::ReplayError,
     run::Run,
     runs::Runs,
     table::Table,
@@ -61,8 +65,7 @@ pub struct State {
 
     pub jobs: FxHashMap<JobId, Box<Job>>,
     pub names: BTreeMap<JobName, JobId>,
-    /// Jobs by when they next need attention, and then by their ranks.
-    agenda: BTreeSet<(Millis, u64, JobId)>,
+    pub agenda: Agenda,
     /// The jobs whose last run went wrong, the suspended and the slower ones, and those that can be overdue.
     pub may_need_attention: BTreeMap<JobName, JobId>,
     /// For each job, those that have it in `after`.
@@ -186,23 +189,14 @@ impl State {
             && let Some(job) = self.jobs.get_mut(&uid)
         {
             let wake = job.plan(&mut self.may_need_attention);
-            if wake != job.wake {
-                self.wake_at(uid, wake);
-            }
+            self.agenda.set(job, wake);
         }
     }
 
     fn wake_at(&mut self, uid: JobId, wake: Option<Millis>) {
-        let Some(job) = self.jobs.get_mut(&uid).filter(|job| job.wake != wake) else { return };
-        if let Some(old) = std::mem::replace(&mut job.wake, wake) {
-            self.agenda.remove(&(old, job.rank, uid));
+        if let Some(job) = self.jobs.get_mut(&uid) {
+            self.agenda.set(job, wake);
         }
-        self.agenda.extend(wake.map(|wake| (wake, job.rank, uid)));
-    }
-
-    /// The job that next needs attention, and when.
-    pub fn first_on_agenda(&self) -> Option<(Millis, JobId)> {
-        self.agenda.first().map(|&(wake, _, uid)| (wake, uid))
     }
 
     fn insert_run(&mut self, mut run: Run) {
@@ -280,6 +274,10 @@ impl State {
             let list = if run.filed.is_some() { &mut job.history } else { &mut job.live };
             if let Some(at) = list.iter().position(|&other| other == id) {
                 list.remove(at);
+            }
+            // Of a million jobs, most have no run in the store.
+            if job.live.is_empty() && job.history.is_empty() {
+                (job.live, job.history) = Default::default();
             }
         }
     }

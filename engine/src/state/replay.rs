@@ -1,10 +1,12 @@
-//! Reading the store's contents into a [`State`].
+//! Taking the store's batches into a [`State`].
 
 use belfry_proto::store::{self, Batch, Records, Removed};
 
 use super::{FORMAT, Run, State, decode_batch, wire};
-use crate::commit::{Commit, Entry};
-use crate::ids::{JobId, RunId};
+use crate::{
+    commit::Commit,
+    ids::{JobId, RunId},
+};
 
 /// The store holds something that this scheduler must not work from.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -15,57 +17,7 @@ pub enum ReplayError {
     Damaged(u64, String),
 }
 
-/// Reads a snapshot. A journal holds many records of one job, so each job is scheduled only at the end.
-pub struct Loader(State);
-
-impl Default for Loader {
-    fn default() -> Self {
-        Self(State { is_loading: true, ..State::default() })
-    }
-}
-
-impl Loader {
-    /// Takes in a piece of the snapshot.
-    pub fn take(&mut self, entry: Entry) -> Result<(), ReplayError> {
-        let state = &mut self.0;
-        match entry {
-            Entry::Definition { key, value } => state.define(&key, Some(&value)),
-            Entry::Batch { number, batch } => {
-                if state.head != 0 && number != state.head + 1 {
-                    return Err(ReplayError::Damaged(state.head + 1, "it is missing".into()));
-                }
-                let mut batch = decode_batch(number, &batch)?;
-                let checkpoint = batch.checkpoint.take();
-                state.replay(number, batch);
-                state.replay_records(checkpoint.unwrap_or_default(), Removed::default());
-            }
-        }
-        Ok(())
-    }
-
-    pub fn finish(self) -> State {
-        let mut state = self.0;
-        while state.refresh_stale_job() {}
-        state.is_loading = false;
-        let mut agenda = Vec::new();
-        for &uid in state.names.values() {
-            let job = state.jobs.get_mut(&uid).expect("a name has its job");
-            job.wake = job.plan(&mut state.may_need_attention);
-            agenda.extend(job.wake.map(|wake| (wake, job.rank, uid)));
-        }
-        state.agenda = agenda.into_iter().collect();
-        state
-    }
-}
-
 impl State {
-    /// Reads a whole snapshot.
-    pub fn load(entries: impl IntoIterator<Item = Entry>) -> Result<Self, ReplayError> {
-        let mut loader = Loader::default();
-        entries.into_iter().try_for_each(|entry| loader.take(entry))?;
-        Ok(loader.finish())
-    }
-
     /// Takes in the commit that follows the head. Its checkpoint says nothing new.
     pub fn follow(&mut self, mut commit: Commit) -> Result<(), ReplayError> {
         let batch = decode_batch(commit.number, &commit.batch)?;
@@ -93,14 +45,14 @@ impl State {
         (job.name().as_str() != name && !record.former_names.is_empty()).then(|| job.id())
     }
 
-    fn replay(&mut self, number: u64, batch: Batch) {
+    pub(super) fn replay(&mut self, number: u64, batch: Batch) {
         while self.refresh_stale_job() {}
         self.head = number;
         self.meta = batch.meta.unwrap_or_default();
         self.replay_records(batch.changed.unwrap_or_default(), batch.removed.unwrap_or_default());
     }
 
-    fn replay_records(&mut self, mut records: Records, removed: Removed) {
+    pub(super) fn replay_records(&mut self, mut records: Records, removed: Removed) {
         let keeps_unclaimed = self.has_damaged_job();
         for progress in std::mem::take(&mut records.jobs) {
             if let Some(job) = self.jobs.get_mut(&JobId(progress.job)) {
@@ -120,11 +72,7 @@ impl State {
         let id = RunId(record.id);
         match self.runs.get_mut(&id) {
             Some(run) => {
-                run.status = record.status.unwrap_or_default();
-                for shard in record.shards {
-                    let index = shard.index;
-                    *run.shard_mut(index) = shard;
-                }
+                run.update(record);
                 self.index_run(id);
             }
             None if record.origin.is_some() => self.insert_run(Run::from_record(record)),

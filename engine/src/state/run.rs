@@ -35,6 +35,15 @@ impl Run {
         Self { shards: record.shards, ..run }
     }
 
+    /// Takes in a later record of the run, which has its status and the shards that changed.
+    pub(super) fn update(&mut self, record: store::Run) {
+        self.status = record.status.unwrap_or_default();
+        for shard in record.shards {
+            let index = shard.index;
+            *self.shard_mut(index) = shard;
+        }
+    }
+
     /// A record of the run with the given shards.
     pub fn record(&self, shards: Vec<Shard>) -> store::Run {
         store::Run { id: self.id.0, origin: Some(self.origin.clone()), status: Some(self.status.clone()), shards }

@@ -5,15 +5,13 @@ use std::{
     ops::{Index, RangeBounds},
 };
 
-use rustc_hash::FxHashMap;
-
 use super::Run;
-use crate::ids::RunId;
+use crate::ids::{IdMap, RunId};
 
 /// A run is looked up some thirty times in its life, and listed in order seldom. So the two have a structure each.
 #[derive(Default)]
 pub struct Runs {
-    by_id: FxHashMap<RunId, Box<Run>>,
+    by_id: IdMap<RunId, Box<Run>>,
     ids: BTreeSet<RunId>,
 }
 

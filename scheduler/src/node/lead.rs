@@ -91,10 +91,10 @@ impl Node {
                 self.publish(Leadership::Here);
                 _ = restored.take().map(|reply| reply.send(Ok(())));
             }
+            // This same future renews the lease, and under load nothing else in this loop need ever wait.
+            tokio::task::yield_now().await;
             if let Some(next) = next {
                 output = next;
-                // A write can end during the step beside it. Nothing here then waits, and the lease would not be renewed.
-                tokio::task::yield_now().await;
                 continue;
             }
             if let Some(restore) = steps.take_restore() {

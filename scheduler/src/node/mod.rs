@@ -1,6 +1,6 @@
 //! A scheduler's life: follow the store, win an election, lead.
 //!
-//! All of it but challenges and the sending of a large commit is one future, which reaches the world only through a
+//! All of it but challenges, decoding a snapshot and sending a large commit is one future, which reaches the world only through a
 //! [`Store`], a [`Clock`] and channels. So a hung engine renews no lease, and a simulation can freeze or kill a node
 //! by not polling it.
 
@@ -14,6 +14,8 @@ mod replica;
 mod report;
 mod restore;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use std::{

@@ -2,17 +2,22 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::task::yield_now;
 
 use crate::{
-    state::{Key, Loader, ReplayError, State},
+    state::{Key, Loader, Piece, ReplayError, State},
     store::{Commit, Entry, Position, Store, StoreError},
 };
 
 /// How long a new leader waits for the next batch that it lacks before it asks the store afresh.
 const CATCH_UP_PATIENCE: Duration = Duration::from_millis(300);
-/// How many entries are taken in before the thread's other work gets a turn.
-const ENTRIES_AT_ONCE: usize = 256;
+const DEFINITIONS_AT_ONCE: usize = 512;
+/// How many portions are being decoded, or wait to be taken in. It is enough for the store to send a slice meanwhile.
+const PORTIONS_AHEAD: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -30,13 +35,16 @@ pub(super) struct Replica {
 
 impl Replica {
     pub async fn load(store: &dyn Store) -> Result<Self, Error> {
-        let (position, mut slices) = store.load().await?;
+        let (position, slices) = store.load().await?;
+        let mut decoded = slices.flat_map(|slice| stream::iter(portions(slice))).map(decode).buffered(PORTIONS_AHEAD);
         let mut loader = Loader::default();
-        let mut next = slices.next().await;
-        while let Some(slice) = next {
-            let taken;
-            (next, taken) = tokio::join!(slices.next(), take_in(&mut loader, slice?));
-            taken?;
+        // The same future renews the lease, so this gives way to it often.
+        while let Some(pieces) = decoded.next().await {
+            pieces?.into_iter().try_for_each(|piece| loader.take(piece))?;
+            yield_now().await;
+        }
+        while loader.settle_some() {
+            yield_now().await;
         }
         let state = loader.finish();
         if state.head != position.head {
@@ -82,13 +90,27 @@ impl Replica {
     }
 }
 
-/// The same thread renews the lease and asks for the next slice, so this gives way to it.
-async fn take_in(loader: &mut Loader, slice: Vec<Entry>) -> Result<(), ReplayError> {
-    for (index, entry) in slice.into_iter().enumerate() {
-        if index % ENTRIES_AT_ONCE == 0 {
-            tokio::task::yield_now().await;
+/// Splits a slice into what takes a few milliseconds to decode: one batch, or many definitions.
+fn portions(slice: Result<Vec<Entry>, StoreError>) -> Vec<Result<Vec<Entry>, StoreError>> {
+    let entries = match slice {
+        Ok(entries) => entries,
+        Err(error) => return vec![Err(error)],
+    };
+    let (mut portions, mut portion) = (Vec::new(), Vec::new());
+    for entry in entries {
+        let is_batch = matches!(entry, Entry::Batch { .. });
+        portion.push(entry);
+        if is_batch || portion.len() == DEFINITIONS_AT_ONCE {
+            portions.push(Ok(std::mem::take(&mut portion)));
         }
-        loader.take(entry)?;
     }
-    Ok(())
+    portions.push(Ok(portion));
+    portions
+}
+
+/// A task does it, and so another thread.
+async fn decode(portion: Result<Vec<Entry>, StoreError>) -> Result<Vec<Piece>, Error> {
+    let entries = portion?;
+    let task = tokio::spawn(async { entries.into_iter().map(Piece::decode).collect::<Result<_, _>>() });
+    Ok(task.await.map_err(|failure| StoreError::Unavailable(failure.to_string()))??)
 }

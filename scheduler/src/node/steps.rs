@@ -116,7 +116,6 @@ impl Steps {
 
     /// Returns when another step is called for.
     pub async fn wait(&mut self, node: &Node) {
-        tokio::task::yield_now().await;
         while self.calls.is_empty() && self.restore.is_none() && self.messages.len() < MESSAGES_PER_STEP {
             let now = node.now();
             let mut idle = self.engine().idle_for(now);

@@ -19,7 +19,7 @@ use self::{
 };
 use super::{
     executor::Executor,
-    work::{Ending, Stop, Stops, Work, within_grace},
+    work::{Ending, Stop, Work},
 };
 use crate::{
     clock,
@@ -43,7 +43,7 @@ impl HttpExecutor {
 }
 
 impl Executor<HttpAction> for HttpExecutor {
-    async fn run(&self, work: &Arc<Work>, action: &HttpAction, mut stops: Stops) -> Result<Ending, String> {
+    async fn run(&self, work: &Arc<Work>, action: &HttpAction) -> Result<Ending, String> {
         let facts = work.facts().into_iter().map(|(_, header, value)| (header, value));
         let service = self.network.service.as_ref();
         let request = work.with_renderer(|renderer| request::build(action, service, facts, renderer, &work.output))?;
@@ -61,7 +61,7 @@ impl Executor<HttpAction> for HttpExecutor {
         let mut sending = pin!(client.execute(request));
         let sent = tokio::select! {
             sent = &mut sending => sent,
-            stop = work.next_stop(&mut stops) => {
+            stop = work.next_stop() => {
                 let Some((period, target)) = polling else { return Ok(work.stopped(stop.cause)) };
                 // The answer may yet be a 202, whose work must be stopped too.
                 let stopping = async {
@@ -76,7 +76,7 @@ impl Executor<HttpAction> for HttpExecutor {
                         Err(error) => error.is_connect(),
                     }
                 };
-                return Ok(stop_remote_work(work, stop, Box::pin(stopping), &mut stops).await);
+                return Ok(stop_remote_work(work, stop, Box::pin(stopping)).await);
             }
         };
         let response = match sent {
@@ -95,47 +95,47 @@ impl Executor<HttpAction> for HttpExecutor {
                 let poller = Poller::new(&self.network, work, action, period, target, &response);
                 drop((response, permit));
                 match poller {
-                    Ok(poller) => Box::pin(follow(work, poller, stops)).await,
+                    Ok(poller) => Box::pin(follow(work, poller)).await,
                     Err(reason) => Ending::failed(reason),
                 }
             }
-            _ => read(work, action, response, &peer, stops).await,
+            _ => read(work, action, response, &peer).await,
         };
         ending.result.http_status.get_or_insert(status.as_u16().into());
         Ok(ending)
     }
 }
 
-async fn read(work: &Work, action: &HttpAction, response: Response, peer: &str, mut stops: Stops) -> Ending {
+async fn read(work: &Work, action: &HttpAction, response: Response, peer: &str) -> Ending {
     tokio::select! {
         judged = answer::judge(response, action, peer, &work.output) => {
             judged.unwrap_or_else(|error| broke(error, peer))
         }
-        stop = work.next_stop(&mut stops) => work.stopped(stop.cause),
+        stop = work.next_stop() => work.stopped(stop.cause),
     }
 }
 
 /// Follows accepted work to its end.
-async fn follow(work: &Work, mut poller: Poller<'_>, mut stops: Stops) -> Ending {
+async fn follow(work: &Work, mut poller: Poller<'_>) -> Ending {
     let stop = tokio::select! {
         ending = poller.wait() => return ending,
-        stop = work.next_stop(&mut stops) => stop,
+        stop = work.next_stop() => stop,
     };
     let stopping = async {
         poller.cancel().await;
         true
     };
-    stop_remote_work(work, stop, stopping, &mut stops).await
+    stop_remote_work(work, stop, stopping).await
 }
 
 /// Gives `stopping` the attempt's grace. It tells whether the service's work is known to have ended.
-async fn stop_remote_work(work: &Work, stop: Stop, stopping: impl Future<Output = bool>, stops: &mut Stops) -> Ending {
+async fn stop_remote_work(work: &Work, stop: Stop, stopping: impl Future<Output = bool>) -> Ending {
     let kill_at = match stop.cause {
         Cause::Lease => stop.kill_at,
         _ => stop.kill_at.max(clock::now() + LEAST_GRACE),
     };
     let mut ending = work.stopped(stop.cause);
-    if within_grace(stopping, kill_at, stops).await != Some(true) {
+    if work.within_grace(stopping, kill_at).await != Some(true) {
         ending.result.reason += "; the service did not say within kill_grace that the work has ended, so it may go on";
     }
     ending

@@ -12,18 +12,19 @@ fn waiting(servers: usize) -> Session {
     session
 }
 
-/// The time of the next tick, and what it does.
-fn next_tick(session: &mut Session) -> (Time, Vec<Action>) {
+/// The time of the next tick, and whom it has asked.
+fn next_look(session: &mut Session) -> (Time, Option<usize>) {
     let at = session.next_tick().unwrap();
     session.tick(at);
-    (at, actions(session))
+    (at, session.take_look())
 }
 
 #[test]
 fn the_other_servers_are_asked_in_turn_until_the_heartbeat_is_answered() {
     let mut session = waiting(3);
     for (at, server) in [(1250, 1), (1450, 2), (1650, 1)] {
-        assert_eq!(next_tick(&mut session), (ms(at), vec![Action::Look { server }]));
+        assert_eq!(next_look(&mut session), (ms(at), Some(server)));
+        assert_eq!(session.take_look(), None);
     }
     session.receive(LeaderMessage { heartbeat: 1, ..Default::default() }, ms(1700));
     assert_eq!(session.next_tick(), Some(ms(1700) + SILENCE));
@@ -31,17 +32,17 @@ fn the_other_servers_are_asked_in_turn_until_the_heartbeat_is_answered() {
 
 #[test]
 fn the_only_server_is_asked_too() {
-    assert_eq!(next_tick(&mut waiting(1)), (ms(1250), vec![Action::Look { server: 0 }]));
+    assert_eq!(next_look(&mut waiting(1)), (ms(1250), Some(0)));
 }
 
 #[test]
-fn only_a_higher_epoch_ends_the_session_and_the_next_begins_where_it_is_known() {
+fn only_a_higher_epoch_ends_the_session_and_the_next_begins_on_the_connection_that_told_of_it() {
     let mut session = waiting(3);
     for epoch in [4, 5] {
-        session.looked(2, epoch, ms(1100));
+        assert!(!session.looked(2, epoch, ms(1100)));
         assert!(session.is_connected() && actions(&mut session).is_empty());
     }
-    session.looked(2, 6, ms(1100));
+    assert!(session.looked(2, 6, ms(1100)));
     let close = Action::Close { why: "its leader has been replaced" };
-    assert_eq!(actions(&mut session), [close, Action::Dial { server: 2 }]);
+    assert_eq!(actions(&mut session), [close, Action::Open { server: 2 }]);
 }
