@@ -16,7 +16,7 @@ final class DbSchedulerPeer implements Peer {
   private static final int THREADS = 50;
   private static final Duration POLLING_INTERVAL = Duration.ofMillis(20);
   private static final int WARM_UP_JOBS = 1000;
-  private static final int WARM_UP_ROUNDS = 15;
+  private static final int WARM_UP_ROUNDS = 45;
 
   /** The columns that it uses, and only the index that polling needs. */
   private static final String SCHEMA =

@@ -82,7 +82,7 @@ public final class QuartzPeer implements Peer {
   @Override
   public void warmUp() throws InterruptedException, SchedulerException {
     int jobs = database == null ? 10_000 : 250;
-    int rounds = database == null ? 3 : 10;
+    int rounds = database == null ? 15 : 10;
     // They are all overdue, so that they run without a pause.
     store("warm-up", jobs, System.currentTimeMillis() - rounds * 1000L, eachSecond(rounds));
     Tally.waitForStarts((long) jobs * rounds);
