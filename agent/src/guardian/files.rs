@@ -8,7 +8,7 @@ use std::{
     io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, chown, fchown},
     path::{Path, PathBuf},
-    time::UNIX_EPOCH,
+    time::{Duration, SystemTime},
 };
 
 use belfry_common::template::NO_INPUTS;
@@ -28,6 +28,8 @@ pub struct Files {
     dir: PathBuf,
     /// The account that the command runs as.
     owner: Uid,
+    /// The modification time of the directory and its inputs, for as long as another command could have them.
+    untouched: Option<SystemTime>,
 }
 
 impl Files {
@@ -35,7 +37,7 @@ impl Files {
     pub fn new(parent: &Path) -> Self {
         // Keepers are forked from one process, so their random numbers may be alike.
         let name = format!("command-{}-{:08x}", std::process::id(), fastrand::u32(..));
-        Self { dir: parent.join(name), owner: geteuid() }
+        Self { dir: parent.join(name), owner: geteuid(), untouched: None }
     }
 
     pub fn inputs_path(&self) -> PathBuf {
@@ -52,8 +54,8 @@ impl Files {
 
     /// Whether the next command may have this directory: it holds the inputs of a job without parents, and nothing else.
     pub fn is_reusable(&self) -> bool {
-        let is_untouched = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.mtime() == 0);
-        is_untouched(&self.dir) && is_untouched(&self.inputs_path())
+        self.untouched.is_some()
+            && [&self.dir, &self.inputs_path()].into_iter().all(|path| modified(path) == self.untouched)
     }
 
     /// Makes the directory for `owner`, and returns the path of `script` in it.
@@ -72,10 +74,13 @@ impl Files {
         if let Some(script) = script {
             self.create(&path, 0o700)?.write_all(script.as_bytes())?;
         }
-        // Any write sets a file's time to the present, and so does a new name in a directory.
         if is_new && inputs == NO_INPUTS && script.is_none() && owner == geteuid() {
-            File::open(self.inputs_path())?.set_modified(UNIX_EPOCH)?;
-            File::open(&self.dir)?.set_modified(UNIX_EPOCH)?;
+            // File times are coarse, so these are set back: a write, or a new name in the directory, then shows.
+            let earlier = SystemTime::now() - Duration::from_secs(5);
+            for path in [&self.dir, &self.inputs_path()] {
+                File::open(path)?.set_modified(earlier)?;
+            }
+            self.untouched = modified(&self.dir);
         }
         // This comes last, so that the agent never writes where another account can.
         if owner != geteuid() {
@@ -131,8 +136,44 @@ impl Files {
     }
 }
 
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.symlink_metadata().and_then(|metadata| metadata.modified()).ok()
+}
+
 impl Drop for Files {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.dir);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_directory_that_nothing_has_touched_is_used_again() {
+        let touches: [fn(&Files) -> io::Result<()>; 4] = [
+            |files| fs::write(files.result_path(), "1"),
+            |files| fs::write(files.inputs_path(), "[]\n"),
+            |files| fs::remove_file(files.inputs_path()),
+            |files| fs::remove_dir_all(&files.dir),
+        ];
+        let parent = temp_dir::choose();
+        for touch in touches {
+            let mut files = Files::new(&parent);
+            for _ in 0..2 {
+                files.prepare(geteuid(), None, NO_INPUTS).unwrap();
+                assert!(files.is_reusable());
+            }
+            touch(&files).unwrap();
+            assert!(!files.is_reusable());
+        }
+        for (script, inputs) in [(Some("true"), NO_INPUTS), (None, r#"{"a":1}"#)] {
+            let mut files = Files::new(&parent);
+            files.prepare(geteuid(), None, NO_INPUTS).unwrap();
+            files.prepare(geteuid(), script, inputs).unwrap();
+            assert!(!files.is_reusable());
+        }
+        fs::remove_dir(parent).unwrap();
     }
 }
