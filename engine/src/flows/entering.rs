@@ -2,7 +2,7 @@
 
 use belfry_common::time::Millis;
 use belfry_proto::{
-    store::{Flow, StepRun},
+    store::{Flow, Step, StepRun},
     v1::{RunState, Trigger},
 };
 
@@ -23,6 +23,14 @@ fn is_by_hand(run: &Run) -> bool {
         Trigger::Manual => run.origin.scheduled == run.origin.created,
         trigger => trigger == Trigger::Delayed,
     }
+}
+
+/// Whether it only records that an occurrence did not run, for a time that has a run: by hand, or from a wrong clock.
+fn adds_nothing(run: &Run, step: Option<&Step>) -> bool {
+    let is_good = |listed: &StepRun| matches!(listed.state(), RunState::Pending | RunState::Succeeded);
+    run.origin.trigger() == Trigger::Schedule
+        && matches!(run.state(), RunState::Skipped | RunState::Missed)
+        && step.is_some_and(|step| step.runs.iter().any(is_good))
 }
 
 /// Whether the job's schedule or its backfill has yet to answer for this time, and is about to.
@@ -92,6 +100,9 @@ impl Flows {
             None if is_by_hand(run) => None,
             None => self.flow_at(cx, job, time),
         };
+        if let Some(flow) = known.filter(|&flow| adds_nothing(run, step(&cx.state, flow, job))) {
+            return runs.set_flow(cx, id, flow);
+        }
         let was_running = known.is_some_and(|flow| self.running.contains_key(&flow));
         let flow = known.unwrap_or_else(|| self.create(cx, id, time));
         self.reopen(cx, flow);

@@ -43,6 +43,18 @@ fn followers_go_by_their_conditions_and_each_that_does_not_run_says_why() {
 }
 
 #[test]
+fn an_occurrence_that_is_skipped_takes_nothing_from_a_success_for_its_time() {
+    let mut bench = night(&[]);
+    bench.run_job_for("list", FIRST);
+    bench.pass(5 * SECOND);
+    bench.set_paused("list", true).unwrap();
+    bench.visit(FIRST);
+    assert_eq!(bench.answers("list"), [(Succeeded, 1), (Skipped, 1)]);
+    assert_eq!(bench.answers("slow"), [(Succeeded, 1)]);
+    assert_eq!(bench.flow_states(), [(FIRST, Succeeded)]);
+}
+
+#[test]
 fn a_failed_day_stays_failed_until_a_retry_a_run_by_hand_or_a_run_for_its_time_mends_it() {
     let mends: [fn(&mut Bench); 4] = [
         |bench| bench.retry_flow(0).unwrap(),
